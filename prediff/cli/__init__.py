@@ -1,0 +1,40 @@
+"""The `prediff` command. Each subcommand imports what it needs only when it runs."""
+
+import gc
+import logging
+import signal
+import sys
+
+import typer
+
+from prediff.cli import demo, nowcast, train
+from prediff.errors import InputError
+
+app = typer.Typer(
+    help="Probabilistic precipitation nowcasting from weather radar.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, nowcast.nowcast, train.train):
+    app.command()(command)
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    logger = logging.getLogger("prediff")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    # Unwinding, unlike the default, removes half-written files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Imports make a million long-lived objects; scanning them over and over slows start-up.
+    gc.set_threshold(200_000)
+    try:
+        app()
+    except InputError as error:
+        sys.exit(f"prediff: {error}")
+    except MemoryError:
+        sys.exit("prediff: out of memory; use a smaller area, lead or batch size")
+    finally:
+        gc.freeze()

@@ -1,0 +1,45 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from prediff.errors import InputError
+
+Inputs = Annotated[list[Path], Argument(help="Radar files or folders, in any order.")]
+Members = Annotated[int, Option(help="Ensemble members.")]
+Lead = Annotated[float, Option(help="Minutes ahead.")]
+At = Annotated[
+    str | None, Option(help="ISO time (UTC) of the last frame to use; by default the newest.")
+]
+Seed = Annotated[int, Option(help="The same seed gives the same members.")]
+Model = Annotated[
+    str, Option(help="default, persistence, extrapolation, steps, or a model folder.")
+]
+BatchSize = Annotated[int | None, Option(help="Members made at once. It changes no result.")]
+Units = Annotated[
+    str | None, Option(help="The input's units (mm/h, mm, dBZ, ...), if it states none.")
+]
+Variable = Annotated[
+    str | None, Option(help="The NetCDF variable or ODIM quantity, if there are several.")
+]
+ZR = Annotated[tuple[float, float], Option(metavar="A B", help="Z = A R^B, for reflectivity.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
+Precision = Annotated[
+    Literal["auto", "float32", "bfloat16"],
+    Option(help="auto takes bfloat16 where the hardware has it."),
+]
+Sampler = Annotated[
+    Literal["distilled", "multistep"], Option(help="multistep is several times slower.")
+]
+
+
+def check_output(output: Path, inputs: list[Path]) -> None:
+    """Refuse to write over a folder, or over radar data that is being read."""
+    from prediff.radar.readers import list_files
+
+    if output.is_dir():
+        raise InputError(f"{output}: is a folder; name the file to write")
+    if output.exists() and any(output.samefile(file) for file in list_files(inputs)):
+        raise InputError(f"{output}: is one of the inputs; write the result elsewhere")

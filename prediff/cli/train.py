@@ -1,0 +1,38 @@
+"""`prediff train`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from prediff.cli import options
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    config: Annotated[
+        str, Argument(help="A YAML file, or a shipped config: default, standard, tiny.")
+    ],
+    data: Annotated[list[Path], Option(help="A radar file or folder; repeat for more.")],
+    output: Annotated[Path, Option("--output", "-o", help="The model folder to write.")],
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes, such as minutes=30.")
+    ] = None,
+    base: Annotated[
+        str | None, Option("--from", help="A model to fine-tune: default, or a folder.")
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue from the folder's checkpoints.")
+    ] = False,
+    device: options.Device = "auto",
+) -> None:
+    """Train a model on a folder of radar files, or fine-tune one."""
+    from prediff.training.config import load_config
+
+    settings = load_config(config, overrides or ())
+    from prediff.training import recipe
+
+    recipe.train(settings, data, output, base=base, resume=resume, device=device)
+    logger.info("wrote %s; use it with: prediff nowcast INPUT -o OUT.nc --model %s", output, output)

@@ -1,0 +1,1 @@
+"""Training batches from radar archives."""

@@ -1,0 +1,102 @@
+"""An index of a radar archive: which runs of frames can be trained on, and which are held out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+
+from prediff.errors import InputError
+from prediff.radar.readers import Paths, scan_paths
+from prediff.radar.readers.source import Source
+from prediff.radar.series import Series
+
+SHORTEST_FUTURE = 2
+SOURCE_BALANCE = 0.4  # A producer is drawn in proportion to its frames to this power.
+
+
+@dataclass(frozen=True)
+class Run:
+    """Frames of one series that follow each other with no gap."""
+
+    series: Series
+    positions: range
+
+    @property
+    def step_minutes(self) -> float:
+        return float(self.series.step / np.timedelta64(1, "m"))
+
+    @property
+    def producer(self) -> str:
+        return self.series.newest.credit.get("source", "")
+
+
+@dataclass(frozen=True)
+class Split:
+    runs: list[Run]
+    weights: np.ndarray
+
+    @classmethod
+    def balanced(cls, runs: list[Run]) -> "Split":
+        """Keeps the producer with the most frames from crowding out the others."""
+        frames: Counter[str] = Counter()
+        for run in runs:
+            frames[run.producer] += len(run.positions)
+        weights = np.array(
+            [len(run.positions) * frames[run.producer] ** (SOURCE_BALANCE - 1) for run in runs]
+        )
+        return cls(runs, weights / weights.sum())
+
+    def draw(self, rng: np.random.Generator) -> Run:
+        return self.runs[rng.choice(len(self.runs), p=self.weights)]
+
+
+def open_archive(
+    paths: Paths, units: str | None = None, variable: str | None = None
+) -> list[Series]:
+    """Sort files into series. Files join one if they share a folder, grid and units, but no time."""
+    groups: dict[tuple[object, ...], list[list[Source]]] = defaultdict(list)
+    taken: dict[int, set[np.datetime64]] = defaultdict(set)
+    for source in scan_paths(paths, variable):
+        kind = (Path(source.name).parent, source.grid.shape, source.units, source.period_hours)
+        candidates = groups[*kind, source.credit.get("source"), _step_of(source)]
+        for group in candidates:
+            if group[0].grid.matches(source.grid) and taken[id(group)].isdisjoint(source.times):
+                break
+        else:
+            candidates.append(group := [])
+        group.append(source)
+        taken[id(group)].update(source.times)
+    return [Series(group, units=units) for kind in groups.values() for group in kind]
+
+
+def _step_of(source: Source) -> object:
+    # A file of many frames is an event of its own: its grid may be local to it.
+    return source.name if len(source.times) > 1 else None
+
+
+def split_by_date(
+    archive: Sequence[Series], context_frames: int, dates: Iterable[date], share: float
+) -> tuple[Split, Split, list[date]]:
+    """Training and validation runs, and the dates held out: `dates`, or else an even `share`."""
+    days = np.unique(np.concatenate([series.times.astype("datetime64[D]") for series in archive]))
+    held_out = np.array(list(dates), "datetime64[D]")
+    if absent := [str(day) for day in np.setdiff1d(held_out, days)]:
+        raise InputError(f"the data has no frames on validation dates {', '.join(absent)}")
+    if not len(held_out) and share and len(days) > 1:
+        count = min(max(round(share * len(days)), 1), len(days) - 1)
+        held_out = days[((np.arange(count) + 0.5) * len(days) / count).astype(int)]
+
+    shortest = context_frames + SHORTEST_FUTURE
+    runs: dict[bool, list[Run]] = {False: [], True: []}
+    for series in (series for series in archive if len(series.times) >= shortest):
+        validation = np.isin(series.times.astype("datetime64[D]"), held_out)
+        breaks = np.flatnonzero((np.diff(series.times) != series.step) | np.diff(validation)) + 1
+        for start, stop in zip([0, *breaks], [*breaks, len(validation)], strict=True):
+            if stop - start >= shortest:
+                runs[bool(validation[start])].append(Run(series, range(start, stop)))
+    if not runs[False]:
+        raise InputError(f"the data has no {shortest} frames in a row outside the validation dates")
+    return Split.balanced(runs[False]), Split.balanced(runs[True]), held_out.tolist()

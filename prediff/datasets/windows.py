@@ -1,0 +1,100 @@
+"""Random, augmented windows of radar frames, read from disk as they are drawn."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from prediff.datasets.archive import SHORTEST_FUTURE, Run, Split
+from prediff.diffusion.model import block_leads
+from prediff.errors import InputError
+from prediff.radar.moving_frame import mend
+from prediff.radar.readers.source import Region
+
+# Pixel size against the archive's: how often, and how the frames are resampled.
+ZOOMS = {
+    0.6: (0.06, cv2.INTER_LINEAR),
+    1.0: (0.64, cv2.INTER_NEAREST),
+    1.4: (0.15, cv2.INTER_NEAREST),
+    2.0: (0.15, cv2.INTER_AREA),
+}
+LONGEST_STEP_MINUTES = 16
+WET_RATE = 0.1
+FULLY_WET_PIXELS = 15_000  # Frames with less rain than this are drawn less often.
+MAX_ATTEMPTS = 2000
+
+
+@dataclass(frozen=True)
+class Window:
+    """Frames (time, y, x) in mm/h: the `past` ends at the start time."""
+
+    past: np.ndarray
+    future: np.ndarray
+    step_minutes: float
+    pixel_km: float
+
+
+def draw_window(
+    split: Split, rng: np.random.Generator, context_frames: int, size: int, *, augment: bool
+) -> Window:
+    """A window of at most `size` pixels a side, with rain in it at the start time.
+
+    Only the past decides whether a window is taken. Choosing by the future would teach growth.
+    """
+    run, zoom = split.draw(rng), 1.0
+    if augment:
+        zoom = rng.choice(list(ZOOMS), p=[share for share, _ in ZOOMS.values()])
+    for attempt in range(1, MAX_ATTEMPTS):
+        if attempt % 8 == 0:  # Staying with a run at first keeps dry producers in the mix.
+            run = split.draw(rng)
+        positions, step = _draw_times(run, rng, context_frames, augment)
+        latest = run.series.read(positions[context_frames - 1 : context_frames])[0][0]
+        wet = np.flatnonzero(latest >= WET_RATE)
+        if rng.random() ** 2 < attempt * len(wet) / min(FULLY_WET_PIXELS, 0.1 * latest.size):
+            break
+    else:
+        raise InputError("the data has almost no rain to learn from; check its units")
+    region = _around(rng.choice(wet), latest.shape, round(size * zoom), rng)
+    frames = np.stack([_resample(mend(f), zoom) for f in run.series.read(positions, region)[0]])
+    frames, pixel_km = frames[:, :size, :size], run.series.grid.pixel_km * zoom
+    if augment:
+        frames = _vary(frames, rng)
+        # Exact steps and pixel sizes would let the network recognise the producer.
+        step, pixel_km = np.array([step, pixel_km]) * rng.lognormal(0, 0.2, 2)
+    return Window(frames[:context_frames], frames[context_frames:], step, pixel_km)
+
+
+def _draw_times(
+    run: Run, rng: np.random.Generator, context_frames: int, augment: bool
+) -> tuple[range, float]:
+    stride = 1
+    if augment and rng.random() < 0.3:
+        longest = min(
+            LONGEST_STEP_MINUTES // run.step_minutes,
+            len(run.positions) // (context_frames + SHORTEST_FUTURE + 2),
+        )
+        stride = int(rng.integers(2, longest + 1)) if longest > 1 else 1
+    positions = run.positions[rng.integers(stride) :: stride]
+    step = run.step_minutes * stride
+    # Some long windows of slow radar stand in for fast-changing rain on fast radar.
+    leads = block_leads(step / 2 if augment and rng.random() < 0.15 else step)
+    length = min(context_frames + leads, len(positions))
+    first = rng.integers(len(positions) - length + 1)
+    return positions[first : first + length], step
+
+
+def _around(pixel: int, shape: tuple[int, ...], size: int, rng: np.random.Generator) -> Region:
+    centre = np.array(np.unravel_index(pixel, shape)) + rng.integers(-size // 4, size // 4 + 1, 2)
+    top, left = np.clip(centre - size // 2, 0, np.maximum(np.array(shape) - size, 0))
+    return slice(top, top + size), slice(left, left + size)
+
+
+def _resample(frame: np.ndarray, zoom: float) -> np.ndarray:
+    return cv2.resize(frame, None, fx=1 / zoom, fy=1 / zoom, interpolation=ZOOMS[zoom][1])
+
+
+def _vary(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Turn, mirror, and change intensity and contrast as another Z-R relation would."""
+    frames = np.rot90(frames, rng.integers(4), axes=(1, 2))[:, :: rng.choice([1, -1])]
+    gain, contrast = np.float32(rng.lognormal(0.05, 0.3)), np.float32(rng.lognormal(0.02, 0.08))
+    return np.ascontiguousarray(gain * frames**contrast)

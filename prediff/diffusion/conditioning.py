@@ -1,0 +1,46 @@
+"""From observed frames to the denoiser's input."""
+
+import numpy as np
+import torch
+from einops import reduce
+from torch import Tensor
+
+from prediff.networks.context import Observations
+from prediff.radar.motion import LATTICE, to_lattice
+from prediff.radar.moving_frame import MovingFrame
+from prediff_autoencoder import RadarAutoencoder, to_log_rain
+
+
+def observe(
+    autoencoder: RadarAutoencoder,
+    frames: np.ndarray,
+    canvas: MovingFrame,
+    leads: int,
+    step_minutes: float,
+    pixel_km: float,
+) -> Observations:
+    """A batch of one, from frames (time, y, x) in mm/h that end at the start time."""
+    device = autoencoder.latent_scale.device
+    aligned = torch.from_numpy(canvas.align_past(frames).copy()).to(device)
+    ground = torch.from_numpy(canvas.passing_over(_ground_fields(frames), leads))
+    return Observations(
+        autoencoder.encode(aligned)[None],
+        latent_coverage(aligned)[None],
+        ground.to(device)[None],
+        torch.tensor([step_minutes], dtype=torch.float32, device=device),
+        torch.tensor([pixel_km], dtype=torch.float32, device=device),
+    )
+
+
+def latent_coverage(rates: Tensor) -> Tensor:
+    """The share of each latent's pixels that are observed, (..., row, column, 1)."""
+    seen = rates.isfinite().float()
+    return reduce(seen, "... (h a) (w b) -> ... h w 1", "mean", a=LATTICE, b=LATTICE)
+
+
+def _ground_fields(frames: np.ndarray) -> np.ndarray:
+    """Mean and latest rain, and coverage: mountains, blocked beams and range do not move."""
+    log_rain = to_log_rain(torch.from_numpy(frames)).numpy()
+    seen = np.isfinite(frames)
+    mean = log_rain.sum(0) / np.maximum(seen.sum(0, dtype=np.float32), 1)
+    return to_lattice(np.stack([mean, log_rain[-1], seen[-1]], axis=-1, dtype=np.float32))

@@ -1,0 +1,100 @@
+"""Model folders: `config.json` and the safetensors file that it names."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from prediff.atomic import atomic_write
+from prediff.diffusion.model import LatentDiffusion, ModelSpec
+from prediff.errors import InputError
+from prediff.settings import validate
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.json"
+SHIPPED_MODELS = Path(__file__).parents[1] / "models"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The contents of `config.json`. `training` records how the model was made."""
+
+    format_version: int
+    sha256: str
+    model: ModelSpec
+    training: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def weights_file(self) -> str:
+        return f"weights-{self.sha256[:12]}.safetensors"
+
+
+def save_model(model: LatentDiffusion, folder: Path, training: dict[str, Any]) -> None:
+    """Weights are named by their checksum, so replacing the config switches models in one step."""
+    weights = safetensors.torch.save(
+        {
+            name: tensor.to("cpu", torch.float16).contiguous()
+            for name, tensor in model.state_dict().items()
+        }
+    )
+    manifest = Manifest(FORMAT_VERSION, hashlib.sha256(weights).hexdigest(), model.spec, training)
+    with atomic_write(folder / manifest.weights_file) as path:
+        path.write_bytes(weights)
+    with atomic_write(folder / CONFIG_FILE) as path:
+        path.write_text(json.dumps(asdict(manifest), indent=2, default=str) + "\n")
+    for older in folder.glob(f"weights-{'[0-9a-f]' * 12}.safetensors"):
+        if older.name != manifest.weights_file:
+            older.unlink()
+
+
+def load_model(name: str | Path) -> tuple[LatentDiffusion, Manifest]:
+    """Load "default", a folder or a Hugging Face id. Every weight must be there, and no other."""
+    folder = _locate(name)
+    manifest = _read_manifest(folder / CONFIG_FILE)
+    path = folder / manifest.weights_file
+    if not path.is_file():
+        raise InputError(f"{path}: the model's weights are missing")
+    weights = path.read_bytes()
+    if hashlib.sha256(weights).hexdigest() != manifest.sha256:
+        raise InputError(f"{path}: damaged; its checksum is not the one in {CONFIG_FILE}")
+    with torch.random.fork_rng(devices=[]):  # Initialisation must not disturb the caller's stream.
+        model = LatentDiffusion(manifest.model)
+    try:
+        model.load_state_dict(safetensors.torch.load(weights))
+    except (RuntimeError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: does not fit {CONFIG_FILE} ({error})") from error
+    return model.eval().requires_grad_(False), manifest
+
+
+def _read_manifest(path: Path) -> Manifest:
+    try:
+        values = json.loads(path.read_bytes())
+        version = values["format_version"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: not the config of a prediff model ({error})") from error
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: model format {version}, but this prediff reads {FORMAT_VERSION}; upgrade it"
+        )
+    return validate(Manifest, values, path)
+
+
+def _locate(name: str | Path) -> Path:
+    if name == "default":
+        return SHIPPED_MODELS / "default"
+    if Path(name).is_dir():
+        return Path(name)
+    unknown = f"{name}: no such model folder"
+    # A mistyped local path must not be sent to the hub.
+    if isinstance(name, Path) or name.count("/") != 1 or Path(name).parent.exists():
+        raise InputError(f"{unknown}; give 'default', a folder or a Hugging Face id")
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=[CONFIG_FILE, "weights-*.safetensors"]))
+    except Exception as error:  # The hub's errors share no narrower base.
+        raise InputError(f"{unknown}, and Hugging Face did not supply it") from error

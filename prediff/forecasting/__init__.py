@@ -1,0 +1,1 @@
+"""Forecasters and the ensembles that they make."""

@@ -1,0 +1,48 @@
+"""Which device to compute on, and in which precision."""
+
+import ctypes
+import platform
+from functools import cache
+from typing import Literal, get_args
+
+import torch
+
+from prediff.errors import InputError
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"--device {name}: not available here; use auto or cpu") from error
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Without hardware support bfloat16 is emulated, and far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def uses_bfloat16(precision: Precision, device: torch.device) -> bool:
+    if precision not in get_args(Precision):
+        raise InputError(
+            f"precision must be one of {', '.join(get_args(Precision))}, not {precision}"
+        )
+    return has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks, which nearly doubles the speed of networks on a CPU.
+
+    By default it hands each large tensor back to the kernel, and faults the next one in afresh.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**26)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)

@@ -1,0 +1,1 @@
+"""Cuboid attention and the networks built from it."""

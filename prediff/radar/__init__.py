@@ -1,0 +1,1 @@
+"""Radar data: readers, units, motion, the storm simulator and NetCDF output."""

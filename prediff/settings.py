@@ -1,0 +1,40 @@
+"""Validation of settings read from YAML or JSON, with errors that say what to change."""
+
+import dataclasses
+import difflib
+import typing
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from prediff.errors import InputError
+
+Settings = TypeVar("Settings")
+
+
+def validate(kind: type[Settings], values: Any, origin: object) -> Settings:
+    """Build the dataclass `kind` from plain values. An unknown key is an error."""
+    try:
+        return TypeAdapter(kind).validate_python(values, extra="forbid")
+    except ValidationError as error:
+        faults = [_describe(kind, fault) for fault in error.errors()]
+        raise InputError(f"{origin}: {'; '.join(faults)}") from error
+
+
+def _describe(kind: type, fault: Any) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] not in ("unexpected_keyword_argument", "extra_forbidden"):
+        return f"{key}: {fault['msg']}" if key else fault["msg"]
+    known = _keys_at(kind, fault["loc"][:-1])
+    close = difflib.get_close_matches(str(fault["loc"][-1]), known, n=1)
+    hint = f"did you mean {close[0]}?" if close else f"the keys there are {', '.join(known)}"
+    return f"unknown key {key}; {hint}"
+
+
+def _keys_at(kind: Any, location: Sequence[str | int]) -> list[str]:
+    for part in location:
+        kind = (
+            typing.get_args(kind)[0] if isinstance(part, int) else typing.get_type_hints(kind)[part]
+        )
+    return [field.name for field in dataclasses.fields(kind)]

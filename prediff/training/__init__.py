@@ -1,0 +1,1 @@
+"""Training: configs, objectives, the loop and the recipe."""

@@ -1,0 +1,86 @@
+"""A stage's state in one safetensors file, so that a killed run resumes and nothing is pickled."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from diffusers.training_utils import EMAModel
+from torch import Tensor, nn
+
+from prediff.atomic import atomic_write
+from prediff.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    finished: bool = False
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+@dataclass
+class TrainingState:
+    network: nn.Module
+    average: EMAModel
+    optimizers: list[torch.optim.Optimizer]
+    progress: Progress = field(default_factory=Progress)
+
+    def save(self, path: Path) -> None:
+        tensors = self._weights() | {
+            f"{prefix}{key}": value
+            for prefix, state in self._optimizer_states().items()
+            for key, value in state.items()
+        }
+        header = {"format_version": FORMAT_VERSION, "progress": asdict(self.progress)}
+        contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        with atomic_write(path) as temporary:
+            temporary.write_bytes(
+                safetensors.torch.save(contiguous, {"prediff": json.dumps(header)})
+            )
+
+    @torch.no_grad()
+    def load(self, path: Path) -> None:
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                header = json.loads(file.metadata()["prediff"])
+            if header["format_version"] != FORMAT_VERSION:
+                raise ValueError(f"format {header['format_version']} needs a newer prediff")
+            stored = safetensors.torch.load_file(path)
+            weights = self._weights()
+            shapes = {n: t.shape for n, t in stored.items() if not n.startswith("optimizer/")}
+            if shapes != {name: tensor.shape for name, tensor in weights.items()}:
+                raise ValueError("it holds a model of another shape than the config's")
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path}: cannot resume from this checkpoint ({error})") from error
+        for name, tensor in weights.items():
+            tensor.copy_(stored[name])
+        device, states = next(iter(weights.values())).device, self._optimizer_states()
+        for name, tensor in stored.items():
+            prefix, slash, key = name.rpartition("/")
+            if prefix + slash in states:
+                states[prefix + slash][key] = tensor if key == "step" else tensor.to(device)
+        self.progress = Progress(**header["progress"])
+        self.average.optimization_step = self.progress.step
+
+    def _weights(self) -> dict[str, Tensor]:
+        names = [name for name, _ in self.network.named_parameters()]
+        averaged = zip(names, self.average.shadow_params, strict=True)
+        return {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()} | {
+            f"average/{name}": tensor for name, tensor in averaged
+        }
+
+    def _optimizer_states(self) -> dict[str, dict[str, Any]]:
+        names = {parameter: name for name, parameter in self.network.named_parameters()}
+        return {
+            f"optimizer/{type(optimizer).__name__}/{names[parameter]}/": optimizer.state[parameter]
+            for optimizer in self.optimizers
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+        }

@@ -1,0 +1,101 @@
+"""Training configs: what may stand in the YAML file, and how it is found and read."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from prediff.diffusion.model import ModelSpec
+from prediff.errors import InputError
+from prediff.hardware import Precision
+from prediff.settings import validate
+
+Share = Annotated[float, Field(ge=0, le=1)]
+_PACKAGE = Path(__file__).parents[1]
+# The wheel holds the configs inside the package; a checkout has them beside it.
+SHIPPED_CONFIGS = next(p for p in (_PACKAGE / "configs", _PACKAGE.parent / "configs") if p.is_dir())
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    validation_dates: tuple[date, ...] = ()
+    validation_share: Share = 0.1
+    units: str | None = None
+    variable: str | None = None
+    window_pixels: PositiveInt = 384
+    pool_windows: PositiveInt = 128
+    steps_per_window: PositiveFloat = 4
+    validation_batches: PositiveInt = 16
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A stage ends when it has used its `share` of the minutes, or after `steps` if sooner."""
+
+    share: PositiveFloat
+    learning_rate: PositiveFloat
+    batch_frames: PositiveInt
+    crop_pixels: PositiveInt
+    steps: PositiveInt | None = None
+    weight_decay: NonNegativeFloat = 0.03
+
+
+@dataclass(frozen=True)
+class AutoencoderSchedule(Schedule):
+    kl_weight: NonNegativeFloat = 1e-3
+
+
+@dataclass(frozen=True)
+class DistillationSchedule(Schedule):
+    teacher_share: Share = 0.25
+    teacher_weight: NonNegativeFloat = 0.5
+    fairness: Share = 0.98
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    minutes: PositiveFloat = 60
+    seed: NonNegativeInt = 0
+    precision: Precision = "auto"
+    checkpoint_minutes: NonNegativeFloat = 3
+    fine_tune_rate: PositiveFloat = 0.2
+    data: DataConfig = DataConfig()
+    model: ModelSpec = ModelSpec()
+    autoencoder: AutoencoderSchedule = AutoencoderSchedule(0.04, 4e-3, 32, 64, weight_decay=0)
+    denoiser: Schedule = Schedule(0.4, 2e-3, 96, 128)
+    distillation: DistillationSchedule = DistillationSchedule(0.56, 7e-4, 64, 128)
+
+
+def load_config(name: str | Path, overrides: Sequence[str] = ()) -> TrainingConfig:
+    """Read a YAML file or a shipped config, then apply overrides such as "denoiser.steps=100"."""
+    shipped = {path.stem: path for path in sorted(SHIPPED_CONFIGS.glob("*.yaml"))}
+    path = Path(name) if Path(name).is_file() else shipped.get(str(name))
+    if path is None:
+        raise InputError(f"{name}: no such config file; the shipped ones are {', '.join(shipped)}")
+    values = _merge(asdict(TrainingConfig()), _parse(path.read_bytes(), path) or {})
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"{override}: expected KEY=VALUE, such as minutes=30")
+        change = _parse(text, override)
+        for part in reversed(key.split(".")):
+            change = {part: change}
+        values = _merge(values, change)
+    return validate(TrainingConfig, values, name)
+
+
+def _parse(text: str | bytes, origin: object) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{origin}: not valid YAML ({' '.join(str(error).split())})") from error
+
+
+def _merge(base: Any, change: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(change, dict)):
+        return change
+    return base | {key: _merge(base.get(key), value) for key, value in change.items()}
