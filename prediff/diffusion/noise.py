@@ -7,7 +7,7 @@ from torch import Tensor
 # For scales of 1, 2, 4, ... latents: the share of the variance, and the minutes that it lasts.
 INTENSITY_SCALES = ((0.2, 10), (0.2, 18), (0.2, 30), (0.17, 50), (0.13, 80), (0.1, 120))
 DETAIL_MINUTES = 5
-UPSAMPLING_GAIN = 1.08  # makes up the variance that interpolation takes
+UPSAMPLING_GAIN = 1.08  # more than makes up for interpolation, giving a variance of 1.15
 
 
 def draw_noise(

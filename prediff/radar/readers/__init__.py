@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 
 from prediff.errors import InputError
-from prediff.radar.readers.cf import scan_netcdf
+from prediff.radar.readers.cf import check_classic_is_whole, scan_netcdf
 from prediff.radar.readers.knmi import IMAGE, scan_knmi
 from prediff.radar.readers.odim import scan_odim
 from prediff.radar.readers.source import Source, reading
@@ -68,4 +68,5 @@ def _scan_file(path: Path, variable: str | None) -> Source:
             with path.open("rb") as stream:
                 if stream.read(3) != b"CDF":
                     raise InputError(f"{path}: not a {FORMATS} file")
+            check_classic_is_whole(path)
         return scan_netcdf(path, variable)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import xarray as xr
 
@@ -33,6 +34,17 @@ def scan_netcdf(path: Path, variable: str | None) -> Source:
             return _read(_as_frames(reopened[name], str(path)), indices, region)
 
     return replace(source, read=read)
+
+
+def check_classic_is_whole(path: Path) -> None:
+    """Past the end of a classic file the library reads zeros, which would pass for dry weather.
+
+    Past the end of a buffer it raises an error.
+    """
+    with netCDF4.Dataset(path, memory=np.memmap(path, mode="r")) as file:
+        for variable in file.variables.values():
+            if variable.size:
+                variable[(-1,) * variable.ndim]
 
 
 def scan_dataset(dataset: xr.Dataset, variable: str | None, name: str) -> Source:
