@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from prediff.radar.simulator import simulate_storm
     from prediff.training.config import load_config
     from prediff.training.recipe import train
+    from prediff.verification import verify
 
 __all__ = [
     "InputError",
@@ -22,6 +23,7 @@ __all__ = [
     "plot_overview",
     "simulate_storm",
     "train",
+    "verify",
 ]
 
 # Imported on first use, so that `prediff --help` need not load torch.
@@ -34,6 +36,7 @@ _HOMES = {
     "plot_overview": "prediff.plots.overview",
     "simulate_storm": "prediff.radar.simulator",
     "train": "prediff.training.recipe",
+    "verify": "prediff.verification",
 }
 
 

@@ -22,7 +22,9 @@ def frames():
 def test_log_rain_has_exact_values_and_an_inverse():
     rates = torch.tensor([0, 0.5, 20, 900, torch.nan])
     assert to_log_rain(rates)[1] == pytest.approx(math.log(2))
-    torch.testing.assert_close(from_log_rain(to_log_rain(rates)), torch.tensor([0, 0.5, 20, MAX_RATE, 0]))
+    torch.testing.assert_close(
+        from_log_rain(to_log_rain(rates)), torch.tensor([0, 0.5, 20, MAX_RATE, 0])
+    )
 
 
 def test_the_shipped_autoencoder_keeps_the_rain(model, frames):

@@ -35,9 +35,24 @@ def test_the_demo_writes_a_forecast_and_a_picture(command, tmp_path):
 def test_nowcast_matches_python_and_can_write_beside_its_input(command, model, storm, radar_file):
     output = radar_file.with_name("out.nc")
     for seed in (1, 2):
-        result = command("nowcast", radar_file.parent, "-o", output, "--members", 2, "--seed", seed, "--threshold", 2, "--device", "cpu")
+        result = command(
+            "nowcast",
+            radar_file.parent,
+            "-o",
+            output,
+            "--members",
+            2,
+            "--seed",
+            seed,
+            "--threshold",
+            2,
+            "--device",
+            "cpu",
+        )
         assert (result.returncode, result.stdout) == (0, "")
-    xr.testing.assert_equal(xr.load_dataset(output), model.forecast(storm, 2, seed=2, thresholds=[2]))
+    xr.testing.assert_equal(
+        xr.load_dataset(output), model.forecast(storm, 2, seed=2, thresholds=[2])
+    )
 
 
 def test_a_fault_is_one_message_and_leaves_the_older_file(command, tmp_path):
@@ -87,10 +102,15 @@ def test_an_interrupt_leaves_the_older_file(storm, tmp_path):
 
 def test_real_knmi_files_keep_their_grid_and_projection(command, real_data, tmp_path):
     folder = real_data / "formats/knmi"
-    result = command("nowcast", folder, "-o", tmp_path / "out.nc", "--members", 2, "--at", "2010-08-26T03:45")
+    result = command(
+        "nowcast", folder, "-o", tmp_path / "out.nc", "--members", 2, "--at", "2010-08-26T03:45"
+    )
     assert result.returncode == 0, result.stderr
     forecast = xr.load_dataset(tmp_path / "out.nc")
     observed = prediff.open_radar(folder).sel(time=forecast.time.values)
     np.testing.assert_array_equal(forecast["precip_intensity"][0].isnull(), observed.isnull())
     xr.align(forecast, observed, join="exact")
-    assert forecast[forecast["precip_intensity"].grid_mapping].grid_mapping_name == "polar_stereographic"
+    assert (
+        forecast[forecast["precip_intensity"].grid_mapping].grid_mapping_name
+        == "polar_stereographic"
+    )

@@ -45,7 +45,9 @@ def test_noise_has_about_unit_variance_and_only_its_intensity_is_smooth():
     across = (noise[..., 1:, :] * noise[..., :-1, :]).mean((0, 1, 2, 3))
     assert across[0] > 0.6
     assert abs(across[1]) < 0.01
-    assert float((noise[:, 1:, ..., 1] * noise[:, :-1, ..., 1]).mean()) == pytest.approx(0.368, abs=0.01)
+    assert float((noise[:, 1:, ..., 1] * noise[:, :-1, ..., 1]).mean()) == pytest.approx(
+        0.368, abs=0.01
+    )
 
 
 @pytest.mark.parametrize(("leads", "rows", "columns"), [(1, 4, 4), (5, 12, 28), (17, 20, 8)])
@@ -62,6 +64,8 @@ def test_an_untrained_denoiser_samples_its_first_guess_on_any_grid(leads, rows, 
     context, noise = network.context(observed), torch.randn(2, leads, rows, columns, 3)
     exact = context.mean + context.deviation * noise
     many_steps = Sampler(tuple(1 - step / 24 for step in range(24)), order=2)
-    torch.testing.assert_close(many_steps(conditioned(network, context), noise), exact, atol=0.03, rtol=0)
+    torch.testing.assert_close(
+        many_steps(conditioned(network, context), noise), exact, atol=0.03, rtol=0
+    )
     network.distilled = True
     torch.testing.assert_close(Sampler((1,))(conditioned(network, context), noise), exact)

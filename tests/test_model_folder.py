@@ -24,7 +24,9 @@ def test_saving_replaces_the_older_model_and_loads_back(folder):
     model, _ = load_model(folder)
     model.distilled.mean_head.bias.fill_(0.25)
     save_model(model, folder, {})
-    torch.testing.assert_close(load_model(folder)[0].state_dict(), model.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(
+        load_model(folder)[0].state_dict(), model.state_dict(), atol=0, rtol=0
+    )
     assert len(list(folder.glob("*.safetensors"))) == 1
 
 
@@ -55,7 +57,9 @@ def test_a_newer_format_asks_for_an_upgrade(folder):
 
 def test_a_hub_id_is_fetched_but_a_mistyped_path_is_not(folder, monkeypatch):
     asked = []
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or folder)
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or folder
+    )
     monkeypatch.chdir(folder.parent)
     load_model("service/nowcaster")
     with pytest.raises(InputError, match="no such model folder"):

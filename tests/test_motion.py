@@ -8,7 +8,9 @@ from prediff.radar.moving_frame import MovingFrame, mend
 
 def sliding(east, south, frames=4):
     field = prediff.simulate_storm(3, shape=(256, 256), frames=1, wet_share=0.6).values[0]
-    return np.stack([np.roll(field, (south * t, east * t), (0, 1))[48:208, 48:208] for t in range(frames)])
+    return np.stack(
+        [np.roll(field, (south * t, east * t), (0, 1))[48:208, 48:208] for t in range(frames)]
+    )
 
 
 @pytest.mark.parametrize(("east", "south"), [(0, 0), (3, -2), (-12, 7)])
@@ -53,4 +55,6 @@ def test_the_simulator_is_seeded_and_moves_with_its_wind():
     storm = prediff.simulate_storm(5, frames=4, wind_kmh=(48, 24))
     assert storm.identical(prediff.simulate_storm(5, frames=4, wind_kmh=(48, 24)))
     assert not storm.equals(prediff.simulate_storm(6, frames=4, wind_kmh=(48, 24)))
-    np.testing.assert_allclose(estimate_motion(storm.values).velocity.mean(axis=(0, 1)), (4, -2), atol=0.5)
+    np.testing.assert_allclose(
+        estimate_motion(storm.values).velocity.mean(axis=(0, 1)), (4, -2), atol=0.5
+    )

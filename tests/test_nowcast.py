@@ -22,7 +22,9 @@ def test_the_forecast_is_laid_out_as_documented(model, storm):
     assert (rates.standard_name, rates.units) == ("lwe_precipitation_rate", "mm h-1")
     assert forecast["forecast_reference_time"] == storm.time[-1]
     np.testing.assert_array_equal(forecast["forecast_period"] / minute, [10, 20, 30, 40, 50])
-    np.testing.assert_array_equal(forecast.time, storm.time.values[-1] + forecast["forecast_period"])
+    np.testing.assert_array_equal(
+        forecast.time, storm.time.values[-1] + forecast["forecast_period"]
+    )
     np.testing.assert_array_equal(forecast.threshold, [0.1, 1, 5, 10])
     shares = (rates >= forecast.threshold).mean("realization").transpose("threshold", ...)
     np.testing.assert_allclose(forecast["exceedance_probability"], shares, rtol=1e-6)
@@ -33,7 +35,9 @@ def test_the_forecast_is_laid_out_as_documented(model, storm):
 def test_the_file_holds_what_python_returns(model, storm, tmp_path):
     storm[:, :9, :20] = np.nan
     model.stream(storm, members=3).to_netcdf(tmp_path / "out.nc")
-    xr.testing.assert_identical(xr.load_dataset(tmp_path / "out.nc"), model.forecast(storm, members=3))
+    xr.testing.assert_identical(
+        xr.load_dataset(tmp_path / "out.nc"), model.forecast(storm, members=3)
+    )
 
 
 def test_members_depend_on_their_seed_and_number_alone(exact_model, storm):
@@ -47,7 +51,9 @@ def test_members_depend_on_their_seed_and_number_alone(exact_model, storm):
 
 def test_frames_after_the_start_change_nothing(model):
     radar = prediff.simulate_storm(1, shape=(48, 48), frames=7)
-    xr.testing.assert_identical(members_of(model, radar, at=radar.time.values[3]), members_of(model, radar[:4]))
+    xr.testing.assert_identical(
+        members_of(model, radar, at=radar.time.values[3]), members_of(model, radar[:4])
+    )
 
 
 def test_orientation_and_units_change_nothing(exact_model, storm):
@@ -103,7 +109,9 @@ def test_rain_from_outside_coverage_is_flagged_and_not_dry(model):
 
 def test_clutter_has_no_effect_beyond_its_pixels(exact_model, storm):
     clean = members_of(exact_model, storm)
-    y, x = np.unravel_index(np.argmin(storm[-1].rolling(y=7, x=7, center=True).max().fillna(9).values), (64, 80))
+    y, x = np.unravel_index(
+        np.argmin(storm[-1].rolling(y=7, x=7, center=True).max().fillna(9).values), (64, 80)
+    )
     storm[-1, y, x] = 2000
     forecast = exact_model.forecast(storm, members=2)
     assert forecast.invalid_input_pixels == 1
@@ -126,15 +134,23 @@ def test_a_gap_is_reported_and_the_forecast_stays_sound(model, storm, kept, capl
 def test_rain_moves_at_its_speed_over_ground(model, step, pixel_km):
     y, x = np.mgrid[:96, :192]
     speed = 36 / 60 / pixel_km  # pixels a minute
-    frames = [8 * np.exp(-((x - 60 - speed * step * t) ** 2 + (y - 48) ** 2) / 300) for t in range(-3, 1)]
+    frames = [
+        8 * np.exp(-((x - 60 - speed * step * t) ** 2 + (y - 48) ** 2) / 300) for t in range(-3, 1)
+    ]
     radar = prediff.simulate_storm(shape=y.shape, frames=4, step_minutes=step, pixel_km=pixel_km)
-    last = members_of(model, radar.copy(data=np.where(np.array(frames) > 0.1, frames, 0)), members=8, lead=30)[:, -1]
+    last = members_of(
+        model, radar.copy(data=np.where(np.array(frames) > 0.1, frames, 0)), members=8, lead=30
+    )[:, -1]
     minutes = last["forecast_period"] / np.timedelta64(1, "m")
-    assert float((last * x).sum() / last.sum()) - 60 == pytest.approx(float(speed * minutes), rel=0.25)
+    assert float((last * x).sum() / last.sum()) - 60 == pytest.approx(
+        float(speed * minutes), rel=0.25
+    )
 
 
 def test_three_hours_neither_fade_nor_blow_up(model):
-    radar = prediff.simulate_storm(2, shape=(128, 128), frames=4, step_minutes=10, pixel_km=2, wind_kmh=(10, 5))
+    radar = prediff.simulate_storm(
+        2, shape=(128, 128), frames=4, step_minutes=10, pixel_km=2, wind_kmh=(10, 5)
+    )
     mean = members_of(model, radar, members=6, lead=180).mean(("realization", "y", "x"))
     assert len(mean) == 18
     assert (mean / radar[-1].mean().item()).to_series().between(0.4, 2).all()
@@ -142,7 +158,9 @@ def test_three_hours_neither_fade_nor_blow_up(model):
 
 def test_the_multistep_sampler_agrees_with_the_distilled_one(model, storm):
     multistep = prediff.Nowcaster(model.model, device="cpu", sampler="multistep")
-    one, other = (members_of(each, storm, members=4).mean("realization") for each in (model, multistep))
+    one, other = (
+        members_of(each, storm, members=4).mean("realization") for each in (model, multistep)
+    )
     assert xr.corr(one[0], other[0]) > 0.9
 
 

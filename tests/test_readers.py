@@ -72,7 +72,12 @@ def test_impossible_values_become_missing_and_are_counted(storm, tmp_path):
     storm[-1, 5, :5] = [-1, -9999, np.inf, 9.97e36, 8000]
     storm.to_netcdf(tmp_path / "a.nc")
     radar = open_radar(tmp_path)
-    assert radar.attrs["invalid_pixels"] == radar.isnull().sum() == radar[-1, 5, :5].isnull().sum() == 5
+    assert (
+        radar.attrs["invalid_pixels"]
+        == radar.isnull().sum()
+        == radar[-1, 5, :5].isnull().sum()
+        == 5
+    )
 
 
 def test_degree_pixels_are_measured_on_the_ground():
@@ -115,11 +120,17 @@ def test_a_truncated_file_is_refused_by_name(storm, tmp_path, file_format, kept)
 def test_odim_codes_are_decoded(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["dataset1/data1/data"] = np.array([[0, 255], [110, 142]], np.uint8)
-        file.create_group("what").attrs.update(object=np.bytes_("COMP"), date="20240501", time="120502")
+        file.create_group("what").attrs.update(
+            object=np.bytes_("COMP"), date="20240501", time="120502"
+        )
         file.create_group("dataset1/what").attrs.update(quantity="DBZH", gain=0.5, offset=-32.0)
         file.create_group("dataset1/data1/what").attrs.update(nodata=255.0, undetect=0.0)
         file.create_group("where").attrs.update(
-            projdef="+proj=laea +lat_0=55 +lon_0=10 +ellps=WGS84", UL_lon=10.0, UL_lat=55.0, xscale=2000.0, yscale=1000.0
+            projdef="+proj=laea +lat_0=55 +lon_0=10 +ellps=WGS84",
+            UL_lon=10.0,
+            UL_lat=55.0,
+            xscale=2000.0,
+            yscale=1000.0,
         )
     radar = open_radar(tmp_path)
     np.testing.assert_allclose(radar[0], [[0, np.nan], [0.9985, 9.985]], rtol=1e-3)

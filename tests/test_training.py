@@ -16,7 +16,13 @@ from prediff.diffusion.folder import load_model
 from prediff.training import objectives, recipe
 from prediff.training.config import SHIPPED_CONFIGS
 
-BRIEF = ["minutes=60", "autoencoder.steps=4", "denoiser.steps=6", "distillation.steps=3", "data.pool_windows=2"]
+BRIEF = [
+    "minutes=60",
+    "autoencoder.steps=4",
+    "denoiser.steps=6",
+    "distillation.steps=3",
+    "data.pool_windows=2",
+]
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +30,9 @@ def archive(tmp_path_factory):
     """Three storms that each cross midnight; the last is one file a frame."""
     folder = tmp_path_factory.mktemp("archive")
     for day in range(3):
-        storm = prediff.simulate_storm(day, shape=(64, 72), frames=20, step_minutes=10, wet_share=0.6)
+        storm = prediff.simulate_storm(
+            day, shape=(64, 72), frames=20, step_minutes=10, wet_share=0.6
+        )
         storm = storm.assign_coords(time=storm.time + np.timedelta64(48 * 60 * day + 620, "m"))
         storm[:, :10, :10] = np.nan
         for index, part in enumerate(storm if day == 2 else [storm]):
@@ -44,7 +52,9 @@ def test_an_unknown_key_suggests_the_right_one(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
-    (tmp_path / "a.yaml").write_bytes("minutes: 7\r\ndenoiser:\r\n  learning_rate: 1e-3\r\n".encode(encoding))
+    (tmp_path / "a.yaml").write_bytes(
+        "minutes: 7\r\ndenoiser:\r\n  learning_rate: 1e-3\r\n".encode(encoding)
+    )
     config = load_config(tmp_path / "a.yaml", ["seed=4"])
     assert (config.minutes, config.denoiser.learning_rate, config.seed) == (7, 0.001, 4)
 
@@ -52,7 +62,9 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
 def test_shipped_configs_load_and_the_default_one_made_the_default_model():
     configs = {path.stem: load_config(path.stem) for path in SHIPPED_CONFIGS.glob("*.yaml")}
     _, manifest = load_model("default")
-    made_by = load_config("tiny", [f"{key}={json.dumps(value)}" for key, value in manifest.training["config"].items()])
+    made_by = load_config(
+        "tiny", [f"{key}={json.dumps(value)}" for key, value in manifest.training["config"].items()]
+    )
     assert replace(made_by, model=manifest.model) == configs["default"]
 
 
@@ -92,7 +104,17 @@ def test_two_members_estimate_the_crps_without_bias():
 
 def test_the_command_trains_a_model_that_forecasts(archive, tmp_path, command, storm):
     folder = tmp_path / "model"
-    result = command("train", "tiny", "--data", archive, "-o", folder, *BRIEF, "autoencoder.steps=60", "checkpoint_minutes=0")
+    result = command(
+        "train",
+        "tiny",
+        "--data",
+        archive,
+        "-o",
+        folder,
+        *BRIEF,
+        "autoencoder.steps=60",
+        "checkpoint_minutes=0",
+    )
     assert result.returncode == 0, result.stderr
     losses = pd.read_csv(folder / "losses.csv").groupby("stage")["validation_loss"]
     assert losses.last()["autoencoder"] < 0.95 * losses.first()["autoencoder"]
@@ -129,7 +151,12 @@ def test_a_killed_run_resumes_and_a_nan_batch_is_skipped(archive, tmp_path, monk
 
 
 def test_fine_tuning_keeps_the_autoencoder_and_stops_on_time(archive, tmp_path, model):
-    prediff.train(load_config("tiny", ["minutes=1e-6", "data.pool_windows=2"]), archive, tmp_path, base="default")
+    prediff.train(
+        load_config("tiny", ["minutes=1e-6", "data.pool_windows=2"]),
+        archive,
+        tmp_path,
+        base="default",
+    )
     tuned, manifest = load_model(tmp_path)
     assert [stage["step"] for stage in manifest.training["stages"].values()] == [1, 1]
     torch.testing.assert_close(tuned.autoencoder.state_dict(), model.model.autoencoder.state_dict())

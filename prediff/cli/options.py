@@ -33,6 +33,7 @@ Precision = Annotated[
 Sampler = Annotated[
     Literal["distilled", "multistep"], Option(help="multistep is several times slower.")
 ]
+Split = Annotated[Literal["train", "validation", "test"], Option(help="The part of SEVIR.")]
 
 
 def check_output(output: Path, inputs: list[Path]) -> None:
@@ -43,3 +44,9 @@ def check_output(output: Path, inputs: list[Path]) -> None:
         raise InputError(f"{output}: is a folder; name the file to write")
     if output.exists() and any(output.samefile(file) for file in list_files(inputs)):
         raise InputError(f"{output}: is one of the inputs; write the result elsewhere")
+
+
+def check_suffix(output: Path, *suffixes: str) -> None:
+    """A wrong ending is most often an input named as the output by mistake."""
+    if output.suffix.lower() not in suffixes or output.is_dir():
+        raise InputError(f"{output}: the output must be a file ending in {' or '.join(suffixes)}")

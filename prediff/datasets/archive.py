@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from prediff.radar.readers.source import Source
 from prediff.radar.series import Series
 
 SHORTEST_FUTURE = 2
+EVENT_FRAMES = 16
 SOURCE_BALANCE = 0.4  # A producer is drawn in proportion to its frames to this power.
 
 
@@ -56,12 +58,12 @@ class Split:
 def open_archive(
     paths: Paths, units: str | None = None, variable: str | None = None
 ) -> list[Series]:
-    """Sort files into series. Files join one if they share a folder, grid and units, but no time."""
+    """Sort files into series. Those of a series share a folder, grid and units, but no time."""
     groups: dict[tuple[object, ...], list[list[Source]]] = defaultdict(list)
     taken: dict[int, set[np.datetime64]] = defaultdict(set)
     for source in scan_paths(paths, variable):
         kind = (Path(source.name).parent, source.grid.shape, source.units, source.period_hours)
-        candidates = groups[*kind, source.credit.get("source"), _step_of(source)]
+        candidates = groups[*kind, _event_of(source)]
         for group in candidates:
             if group[0].grid.matches(source.grid) and taken[id(group)].isdisjoint(source.times):
                 break
@@ -72,9 +74,21 @@ def open_archive(
     return [Series(group, units=units) for kind in groups.values() for group in kind]
 
 
-def _step_of(source: Source) -> object:
-    # A file of many frames is an event of its own: its grid may be local to it.
-    return source.name if len(source.times) > 1 else None
+def _event_of(source: Source) -> object:
+    # A long file is an event of its own, as its coordinates may be local to it. Shorter ones, such
+    # as hourly files, continue each other.
+    return source.name if len(source.times) >= EVENT_FRAMES else None
+
+
+def unbroken_runs(series: Series, labels: np.ndarray, shortest: int) -> list[Run]:
+    """Cut a series at its gaps and where the frames' labels change, and drop short runs."""
+    if len(series.times) < shortest:
+        return []
+    breaks = (
+        np.flatnonzero((np.diff(series.times) != series.step) | (labels[1:] != labels[:-1])) + 1
+    )
+    spans = (range(start, stop) for start, stop in pairwise([0, *breaks, len(labels)]))
+    return [Run(series, span) for span in spans if len(span) >= shortest]
 
 
 def split_by_date(
@@ -91,12 +105,10 @@ def split_by_date(
 
     shortest = context_frames + SHORTEST_FUTURE
     runs: dict[bool, list[Run]] = {False: [], True: []}
-    for series in (series for series in archive if len(series.times) >= shortest):
+    for series in archive:
         validation = np.isin(series.times.astype("datetime64[D]"), held_out)
-        breaks = np.flatnonzero((np.diff(series.times) != series.step) | np.diff(validation)) + 1
-        for start, stop in zip([0, *breaks], [*breaks, len(validation)], strict=True):
-            if stop - start >= shortest:
-                runs[bool(validation[start])].append(Run(series, range(start, stop)))
+        for run in unbroken_runs(series, validation, shortest):
+            runs[bool(validation[run.positions[0]])].append(run)
     if not runs[False]:
         raise InputError(f"the data has no {shortest} frames in a row outside the validation dates")
     return Split.balanced(runs[False]), Split.balanced(runs[True]), held_out.tolist()

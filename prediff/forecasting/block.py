@@ -63,7 +63,7 @@ class Block:
 
 
 def _span(pixels: np.ndarray, coverage: np.ndarray, multiple: int) -> tuple[int, int, np.ndarray]:
-    """Start and length of a canvas axis that holds the covered pixels, and each pixel's place on it."""
+    """Start and length of a canvas axis that holds the covered pixels, and their places on it."""
     first, last = int(pixels.min(axis=0)[coverage].min()), int(pixels.max(axis=0)[coverage].max())
     spare = -(last + 1 - first) % multiple
     start, length = first - spare // 2, last + 1 - first + spare

@@ -21,6 +21,7 @@ class Forecaster(ABC):
     name: str
     context_frames = 4
     deterministic = False
+    trained_on: list[str] | None = None  # the producers of the training data, for a trained model
 
     @abstractmethod
     def sample(
@@ -40,7 +41,7 @@ class Forecaster(ABC):
         seed: int = 0,
         **options: Any,
     ) -> xr.Dataset:
-        """The ensemble in memory, laid out as the forecast file. Arguments are those of `stream`."""
+        """The ensemble in memory, laid out as the forecast file. See `stream` for arguments."""
         return self.stream(radar, members, lead, seed, **options).to_dataset()
 
     def stream(

@@ -61,7 +61,11 @@ class Nowcaster(Forecaster):
         label = (
             Path(name).resolve().name if name != "default" and Path(name).is_dir() else str(name)
         )
-        return cls(model, name=label, checksum=manifest.sha256, **options)
+        nowcaster = cls(model, name=label, checksum=manifest.sha256, **options)
+        nowcaster.trained_on = [
+            credit.get("source", "") for credit in manifest.training.get("data", [])
+        ]
+        return nowcaster
 
     def provenance(self) -> dict[str, Any]:
         return super().provenance() | {"model_checksum": self.checksum, "sampler": self.sampler}

@@ -10,7 +10,7 @@ BASELINES = {baseline.name: baseline for baseline in (Persistence, Extrapolation
 
 
 def load_forecaster(name: str, **options: Any) -> Forecaster:
-    """A baseline, or else a trained model, which takes the options of `Nowcaster.from_pretrained`."""
+    """A baseline, or else a trained model with the options of `Nowcaster.from_pretrained`."""
     if name in BASELINES:
         return BASELINES[name]()
     from prediff.forecasting.nowcaster import Nowcaster  # The baselines do without torch.

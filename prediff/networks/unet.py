@@ -1,4 +1,4 @@
-"""A U-shaped hierarchy of cuboid-attention blocks over tokens (batch, time, row, column, channel)."""
+"""A U-shaped hierarchy of attention blocks over tokens (batch, time, row, column, channel)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -9,7 +9,19 @@ from matplotlib.image import AxesImage
 NO_COVERAGE = "#c8c8c8"
 RAIN_LEVELS = (0.1, 0.25, 0.5, 1, 2, 3.5, 5, 10, 20, 35, 50, 100)
 RAIN_COLOURS = ListedColormap(
-    ["#cfe3f5", "#9cc3e8", "#5d9bd6", "#2a6fb8", "#2fa58a", "#6cc24a", "#e8e23a", "#f5a82b", "#ea5d1f", "#c21d2c", "#a31a8c"]
+    [
+        "#cfe3f5",
+        "#9cc3e8",
+        "#5d9bd6",
+        "#2a6fb8",
+        "#2fa58a",
+        "#6cc24a",
+        "#e8e23a",
+        "#f5a82b",
+        "#ea5d1f",
+        "#c21d2c",
+        "#a31a8c",
+    ]
 ).with_extremes(under="white", over="#5b0f6b", bad=NO_COVERAGE)
 PROBABILITY_LEVELS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1.0001)
 PROBABILITY_COLOURS = ListedColormap(

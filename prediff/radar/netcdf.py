@@ -19,7 +19,7 @@ PACKED_FILL = -1
 
 @dataclass(frozen=True)
 class ImageVariable:
-    """A variable (`outer`, time, y, x): float32, or with `scale` its multiples as 16-bit integers."""
+    """A variable (`outer`, time, y, x): float32, or 16-bit multiples of `scale`."""
 
     name: str
     outer: str

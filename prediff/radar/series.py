@@ -56,6 +56,9 @@ class Series:
         gaps, counts = np.unique(np.diff(self.times), return_counts=True)
         return gaps[counts.argmax()]
 
+    def name_at(self, position: int) -> str:
+        return self._frames[position][0][0].name
+
     def read(self, positions: Sequence[int], region: Region = EVERYWHERE) -> tuple[np.ndarray, int]:
         """Frames (time, y, x) in mm/h, and how many impossible values in them became NaN."""
         shape = (self.grid.y.values[region[0]].size, self.grid.x.values[region[1]].size)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -22,6 +22,7 @@ SHIPPED_CONFIGS = next(p for p in (_PACKAGE / "configs", _PACKAGE.parent / "conf
 
 @dataclass(frozen=True)
 class DataConfig:
+    protocol: Literal["radar", "sevir", "sevir-lr"] = "radar"
     validation_dates: tuple[date, ...] = ()
     validation_share: Share = 0.1
     units: str | None = None

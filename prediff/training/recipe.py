@@ -1,6 +1,5 @@
 """From a radar archive to a model folder: the autoencoder, the denoiser, then distillation."""
 
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import cache, partial
@@ -13,7 +12,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from prediff.datasets.archive import Split, open_archive, split_by_date
+from prediff.datasets.archive import Split
 from prediff.datasets.pool import Batch, encode_window, frame_crops, latent_crops, renewed
 from prediff.datasets.windows import Window, draw_window
 from prediff.diffusion.folder import CONFIG_FILE, load_model, save_model
@@ -25,11 +24,11 @@ from prediff.radar.readers import Paths
 from prediff.training.checkpoint import Progress
 from prediff.training.config import Schedule, TrainingConfig
 from prediff.training.curves import write_curves
+from prediff.training.data import open_splits
 from prediff.training.loop import Stage, fit
 from prediff.training.objectives import distillation_loss, flow_matching_loss
 from prediff_autoencoder import autoencoder_loss
 
-logger = logging.getLogger(__name__)
 CALIBRATION_BATCHES = 32
 
 
@@ -83,16 +82,7 @@ class _Recipe:
         self.model = model.to(accelerator.device).requires_grad_(False)
         self.fine_tuning = fine_tuning
         self.progress: dict[str, Progress] = {}
-        self.training, self.validation, self.held_out = split_by_date(
-            open_archive(data, config.data.units, config.data.variable),
-            model.spec.denoiser.context_frames,
-            config.data.validation_dates,
-            config.data.validation_share,
-        )
-        if self.validation.runs:
-            logger.info("validating on %s", ", ".join(map(str, self.held_out)))
-        else:
-            logger.warning("no dates are held out, so there is no validation loss")
+        self.training, self.validation, self.held_out = open_splits(config, data)
 
     def train_autoencoder(self) -> None:
         autoencoder, schedule = self.model.autoencoder, self.config.autoencoder

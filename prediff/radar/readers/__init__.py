@@ -24,19 +24,24 @@ def scan_paths(paths: Paths, variable: str | None = None) -> list[Source]:
 
 def list_files(paths: Paths) -> list[Path]:
     """The named files, and the radar files in and below the named folders, each once."""
-    named = [Path(paths)] if isinstance(paths, str | PathLike) else [Path(p) for p in paths]
-    if not named:
-        raise InputError("no radar files were given")
     found: dict[Path, Path] = {}
-    for path in named:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder")
+    for path in existing_paths(paths):
         # Forecasts are often written beside the radar files that they were made from.
         files = [f for f in _files_below(path) if not _is_forecast(f)] if path.is_dir() else [path]
         if not files:
             raise InputError(f"{path}: no {FORMATS} files ({', '.join(SUFFIXES)}) in this folder")
         found |= {file.resolve(): file for file in files}
     return list(found.values())
+
+
+def existing_paths(paths: Paths) -> list[Path]:
+    named = [Path(paths)] if isinstance(paths, str | PathLike) else [Path(p) for p in paths]
+    if not named:
+        raise InputError("no radar files were given")
+    for path in named:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+    return named
 
 
 def _files_below(folder: Path) -> list[Path]:

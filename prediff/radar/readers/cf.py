@@ -26,7 +26,7 @@ def scan_netcdf(path: Path, variable: str | None) -> Source:
         return xr.open_dataset(path, engine="netcdf4", decode_timedelta=False)
 
     with open_file() as dataset:
-        name = _choose_variable(dataset, variable, str(path))
+        name = choose_variable(dataset, variable, str(path))
         source = scan_dataset(dataset, name, str(path))
 
     def read(indices: Sequence[int], region: Region) -> np.ndarray:
@@ -48,7 +48,7 @@ def check_classic_is_whole(path: Path) -> None:
 
 
 def scan_dataset(dataset: xr.Dataset, variable: str | None, name: str) -> Source:
-    field = dataset[_choose_variable(dataset, variable, name)]
+    field = dataset[choose_variable(dataset, variable, name)]
     frames = _as_frames(field, name)
     mapping = field.attrs.get("grid_mapping") or field.encoding.get("grid_mapping", GRID_MAPPING)
     grid = Grid(
@@ -67,7 +67,7 @@ def _read(frames: xr.Variable, indices: Sequence[int], region: Region) -> np.nda
     return frames[(list(indices), *region)].values
 
 
-def _choose_variable(dataset: xr.Dataset, variable: str | None, name: str) -> str:
+def choose_variable(dataset: xr.Dataset, variable: str | None, name: str) -> str:
     images = [
         str(key)
         for key, field in dataset.data_vars.items()

@@ -33,7 +33,7 @@ class Source:
 
 @contextmanager
 def reading(name: object) -> Iterator[None]:
-    """Report whatever a damaged or foreign file makes the libraries raise as a fault in that file."""
+    """Report whatever a damaged file makes the libraries raise as a fault in that file."""
     try:
         yield
     except InputError:

@@ -1,0 +1,1 @@
+"""The SEVIR storm archive: its catalogue, its VIL files and the published windows."""

@@ -1,0 +1,1 @@
+"""The leaderboard: one HTML page from results files."""

@@ -1,0 +1,39 @@
+"""The training and validation data that a config asks for."""
+
+import logging
+from datetime import date
+
+from prediff.datasets.archive import Split, open_archive, split_by_date
+from prediff.datasets.sevir.archive import SevirArchive
+from prediff.errors import InputError
+from prediff.radar.readers import Paths, existing_paths
+from prediff.training.config import TrainingConfig
+
+logger = logging.getLogger(__name__)
+
+
+def open_splits(config: TrainingConfig, paths: Paths) -> tuple[Split, Split, list[date]]:
+    """Training and validation runs, and the dates held out. SEVIR has its published split."""
+    data, held_out = config.data, list[date]()
+    if data.protocol == "radar":
+        training, validation, held_out = split_by_date(
+            open_archive(paths, data.units, data.variable),
+            config.model.denoiser.context_frames,
+            data.validation_dates,
+            data.validation_share,
+        )
+    else:
+        roots = existing_paths(paths)
+        training, validation = (
+            Split.balanced(
+                [run for root in roots for run in SevirArchive(root, data.protocol, split).runs()]
+            )  # type: ignore[arg-type]
+            for split in ("train", "validation")
+        )
+        if not training.runs:
+            raise InputError(f"{roots[0]}: holds no events of SEVIR's training split")
+    if not validation.runs:
+        logger.warning("no dates are held out, so there is no validation loss")
+    elif held_out:
+        logger.info("validating on %s", ", ".join(map(str, held_out)))
+    return training, validation, held_out

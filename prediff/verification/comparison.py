@@ -1,0 +1,113 @@
+"""One lead of an ensemble beside the truth, with the pieces that several scores share."""
+
+from functools import cached_property
+from typing import Literal, Protocol
+
+import numpy as np
+
+Statistics = dict[str, np.ndarray]
+
+
+class Score(Protocol):
+    """Scores that are functions of sums, so that batches and processes simply add."""
+
+    def statistics(self, comparison: "Comparison") -> Statistics:
+        """int64 counts and float64 sums, of shapes that do not depend on the grid."""
+
+    def finish(self, sums: Statistics) -> Statistics:
+        """Scores, NaN where undefined. Leading axes of the sums, such as lead, are kept."""
+
+
+class Comparison:
+    """Members (member, y, x) and truth (y, x). A pixel counts if all of them are finite there."""
+
+    def __init__(
+        self, members: np.ndarray, truth: np.ndarray, valid: np.ndarray | None = None
+    ) -> None:
+        self.size = len(members)
+        self.valid = (
+            np.isfinite(truth) & np.isfinite(members).all(axis=0) if valid is None else valid
+        )
+        self.count = int(np.count_nonzero(self.valid))
+        self._whole = self.count == self.valid.size
+        self.member_maps, self.truth_map = (
+            field if self._whole else np.where(self.valid, field, 0) for field in (members, truth)
+        )
+        self._pooled: dict[tuple[int, str], Comparison] = {}
+        self._reaching: dict[float, np.ndarray] = {}
+
+    def pixels(self, maps: np.ndarray) -> np.ndarray:
+        """(..., y, x) to (..., pixel), the valid ones."""
+        flat = maps.reshape(*maps.shape[:-2], self.valid.size)
+        return flat if self._whole else flat.compress(self.valid.ravel(), axis=-1)
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        return self.pixels(self.truth_map)
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        return self.pixels(self.member_maps)
+
+    @cached_property
+    def mean_map(self) -> np.ndarray:
+        # Summed in float64, members that all sit on a threshold have their mean exactly on it.
+        return self.member_maps.mean(axis=0, dtype=np.float64).astype(self.member_maps.dtype)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.pixels(self.mean_map)
+
+    @cached_property
+    def variance(self) -> np.ndarray:
+        """The unbiased variance at each pixel; 0 for one member."""
+        deviations = self.members - self.mean
+        return np.einsum("mp,mp->p", deviations, deviations) / max(self.size - 1, 1)
+
+    @cached_property
+    def ranked_sums(self) -> np.ndarray:
+        """Over pixels, the sum of the smallest member, of the second smallest, and so on."""
+        ranked = self.members.T.copy()
+        ranked.sort()
+        return np.einsum("pm->m", ranked, dtype=np.float64)
+
+    @cached_property
+    def absolute_error(self) -> np.ndarray:
+        """The members' mean absolute error, summed over pixels."""
+        return np.sum([total(np.abs(member - self.truth)) for member in self.members]) / self.size
+
+    def reaching(self, threshold: float) -> np.ndarray:
+        """How many members are at or above a threshold, (y, x)."""
+        if threshold not in self._reaching:
+            reached = (self.member_maps >= threshold).view(np.uint8)
+            self._reaching[threshold] = reached.sum(axis=0, dtype=np.min_scalar_type(self.size))
+        return self._reaching[threshold]
+
+    def pooled(self, size: int, how: Literal["max", "avg"]) -> "Comparison":
+        """Over the valid pixels of each whole block of `size` x `size`."""
+        if size > 1 and (size, how) not in self._pooled:
+            counts = pool(self.valid.astype(np.float32), size, np.add)
+            fields = [self.member_maps, self.truth_map]
+            if how == "max":
+                members, truth = (pool(field, size, np.maximum) for field in fields)
+            else:
+                members, truth = (
+                    pool(field, size, np.add) / np.maximum(counts, 1) for field in fields
+                )
+            self._pooled[size, how] = Comparison(members, truth, counts > 0)
+        return self._pooled.get((size, how), self)
+
+
+def pool(maps: np.ndarray, size: int, combine: np.ufunc) -> np.ndarray:
+    """Combine the pixels of each whole block; rows and columns left over are dropped."""
+    *outer, height, width = maps.shape
+    rows, columns = height // size, width // size
+    bands = combine.reduce(maps[..., : rows * size, :].reshape(*outer, rows, size, width), axis=-2)
+    blocks = bands[..., : columns * size : size].copy()
+    for offset in range(1, size):
+        combine(blocks, bands[..., offset : columns * size : size], out=blocks)
+    return blocks
+
+
+def total(values: np.ndarray) -> np.ndarray:
+    return values.sum(dtype=np.float64)
