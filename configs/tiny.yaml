@@ -14,3 +14,4 @@ model:
 autoencoder: {steps: 100, batch_frames: 8, crop_pixels: 32}
 denoiser: {steps: 100, batch_frames: 24, crop_pixels: 32}
 distillation: {steps: 50, batch_frames: 24, crop_pixels: 32}
+alignment: {steps: 50, batch_frames: 24, crop_pixels: 32}

@@ -4,40 +4,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prediff.errors import InputError
-    from prediff.forecasting.nowcaster import Nowcaster
-    from prediff.forecasting.registry import load_forecaster
-    from prediff.plots.overview import plot_overview
-    from prediff.radar.series import open_radar
-    from prediff.radar.simulator import simulate_storm
-    from prediff.training.config import load_config
-    from prediff.training.recipe import train
-    from prediff.verification import verify
-
-__all__ = [
-    "InputError",
-    "Nowcaster",
-    "load_config",
-    "load_forecaster",
-    "open_radar",
-    "plot_overview",
-    "simulate_storm",
-    "train",
-    "verify",
-]
+    from prediff.errors import InputError as InputError
+    from prediff.forecasting.constraint_file import load_constraints as load_constraints
+    from prediff.forecasting.nowcaster import Nowcaster as Nowcaster
+    from prediff.forecasting.registry import load_forecaster as load_forecaster
+    from prediff.plots.ladder import plot_ladder as plot_ladder
+    from prediff.plots.overview import plot_overview as plot_overview
+    from prediff.radar.series import open_radar as open_radar
+    from prediff.radar.simulator import simulate_storm as simulate_storm
+    from prediff.training.config import load_config as load_config
+    from prediff.training.recipe import train as train
+    from prediff.verification import verify as verify
+    from prediff_guidance import *  # noqa: F403
 
 # Imported on first use, so that `prediff --help` need not load torch.
-_HOMES = {
-    "InputError": "prediff.errors",
-    "Nowcaster": "prediff.forecasting.nowcaster",
-    "load_config": "prediff.training.config",
-    "load_forecaster": "prediff.forecasting.registry",
-    "open_radar": "prediff.radar.series",
-    "plot_overview": "prediff.plots.overview",
-    "simulate_storm": "prediff.radar.simulator",
-    "train": "prediff.training.recipe",
-    "verify": "prediff.verification",
+_EXPORTS = {
+    "prediff.errors": ["InputError"],
+    "prediff.forecasting.constraint_file": ["load_constraints"],
+    "prediff.forecasting.nowcaster": ["Nowcaster"],
+    "prediff.forecasting.registry": ["load_forecaster"],
+    "prediff.plots.ladder": ["plot_ladder"],
+    "prediff.plots.overview": ["plot_overview"],
+    "prediff.radar.series": ["open_radar"],
+    "prediff.radar.simulator": ["simulate_storm"],
+    "prediff.training.config": ["load_config"],
+    "prediff.training.recipe": ["train"],
+    "prediff.verification": ["verify"],
+    "prediff_guidance": [
+        "AreaAbove",
+        "Constraint",
+        "Continuity",
+        "MeanIntensity",
+        "Peak",
+        "Total",
+        "WaterBudget",
+    ],
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ import typing
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from prediff.errors import InputError
@@ -22,14 +23,24 @@ def validate(kind: type[Settings], values: Any, origin: object) -> Settings:
         raise InputError(f"{origin}: {'; '.join(faults)}") from error
 
 
+def parse_yaml(text: str | bytes, origin: object) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{origin}: not valid YAML ({' '.join(str(error).split())})") from error
+
+
+def suggestion(word: str, known: Sequence[str]) -> str:
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+
+
 def _describe(kind: type, fault: Any) -> str:
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] not in ("unexpected_keyword_argument", "extra_forbidden"):
         return f"{key}: {fault['msg']}" if key else fault["msg"]
     known = _keys_at(kind, fault["loc"][:-1])
-    close = difflib.get_close_matches(str(fault["loc"][-1]), known, n=1)
-    hint = f"did you mean {close[0]}?" if close else f"the keys there are {', '.join(known)}"
-    return f"unknown key {key}; {hint}"
+    return f"unknown key {key}; {suggestion(str(fault['loc'][-1]), known)}"
 
 
 def _keys_at(kind: Any, location: Sequence[str | int]) -> list[str]:

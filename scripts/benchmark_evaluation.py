@@ -91,9 +91,8 @@ def time_scores() -> None:
         print(
             f"{label}, 20x12x384x384: {ours:.3f} s against {peer:.2f} s, {peer / ours:.0f}x faster"
         )
-    print(
-        f"every score: {median_seconds(lambda: verify(forecast, observed, all_scores(thresholds)), 3):.2f} s"
-    )
+    seconds = median_seconds(lambda: verify(forecast, observed, all_scores(thresholds)), 3)
+    print(f"every score: {seconds:.2f} s")
 
 
 if __name__ == "__main__":
@@ -102,8 +101,7 @@ if __name__ == "__main__":
         path = write_archive(root)
         for limit in (6, 60):
             arguments = ("--protocol", "sevir", "--model", "persistence", "--limit", limit)
-            print(
-                f"evaluate, {limit} windows: {run_command('evaluate', root, '-o', root / 'r.json', *arguments):.2f} GB"
-            )
+            gigabytes = run_command("evaluate", root, "-o", root / "r.json", *arguments)
+            print(f"evaluate, {limit} windows: {gigabytes:.2f} GB")
         time_reading(root, path)
     time_scores()

@@ -76,7 +76,8 @@ def main() -> None:
                 precision,
             )
             gigabytes = command()
-            label = f"prediff nowcast, {precision} ({gigabytes:.2f} GB, {output.stat().st_size / 1e6:.0f} MB file)"
+            size = f"{gigabytes:.2f} GB, {output.stat().st_size / 1e6:.0f} MB file"
+            label = f"prediff nowcast, {precision} ({size})"
             seconds[label] = median_seconds(command, options.repeats)
     model = prediff.Nowcaster.from_pretrained()
     seconds["Nowcaster.forecast, loaded"] = median_seconds(
@@ -91,9 +92,7 @@ def main() -> None:
         )
         for workers in sorted({1, 2, os.cpu_count() or 1})
     }
-    print(
-        f"{radar.shape[1]}x{radar.shape[2]}, {MEMBERS} members, {LEADS} leads, {os.cpu_count()} cores"
-    )
+    print(f"{radar.shape[1:]} pixels, {MEMBERS} members, {LEADS} leads, {os.cpu_count()} cores")
     for label, value in (steps | seconds).items():
         print(f"{label:55} {value:6.2f} s {min(steps.values()) / value:5.1f}x")
 

@@ -182,7 +182,7 @@ def test_the_same_windows_serve_training(root, events, tmp_path):
 
 @pytest.fixture
 def bucket(root, monkeypatch):
-    """Serves `root` on loopback as S3 does. `faults` maps the number of a GET to what goes wrong."""
+    """Serves `root` on loopback as S3 does. `faults` maps a GET's number to what goes wrong."""
     monkeypatch.setenv("no_proxy", "*")
     part_size = 100_000
 

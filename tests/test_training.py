@@ -13,7 +13,7 @@ from prediff.datasets.archive import open_archive, split_by_date
 from prediff.datasets.pool import encode_window, latent_crops
 from prediff.datasets.windows import draw_window
 from prediff.diffusion.folder import load_model
-from prediff.training import objectives, recipe
+from prediff.training import distillation, objectives, recipe
 from prediff.training.config import SHIPPED_CONFIGS
 
 BRIEF = [
@@ -21,6 +21,7 @@ BRIEF = [
     "autoencoder.steps=4",
     "denoiser.steps=6",
     "distillation.steps=3",
+    "alignment.steps=2",
     "data.pool_windows=2",
 ]
 
@@ -93,13 +94,15 @@ def test_unobserved_pixels_are_out_of_the_loss(model, batch):
     assert 0 < batch.seen.mean() < 1
     assert objectives.flow_matching_loss(model.model, batch)["loss"] > 0
     assert objectives.flow_matching_loss(model.model, blind)["loss"] == 0
-    assert objectives.distillation_loss(model.model, blind, schedule)["loss"] == 0
+    assert distillation.distillation_loss(model.model, blind, schedule)["loss"] == 0
 
 
 def test_two_members_estimate_the_crps_without_bias():
     pairs = torch.randn(2, 400_000, generator=torch.Generator().manual_seed(0))
     exact = (2**0.5 - 1) / np.pi**0.5  # of a standard normal, at 0
-    assert objectives.pair_crps(pairs, torch.zeros(()), 1).mean() == pytest.approx(exact, rel=0.01)
+    assert distillation.pair_crps(pairs, torch.zeros(()), 1).mean() == pytest.approx(
+        exact, rel=0.01
+    )
 
 
 def test_the_command_trains_a_model_that_forecasts(archive, tmp_path, command, storm):
@@ -118,7 +121,12 @@ def test_the_command_trains_a_model_that_forecasts(archive, tmp_path, command, s
     assert result.returncode == 0, result.stderr
     losses = pd.read_csv(folder / "losses.csv").groupby("stage")["validation_loss"]
     assert losses.last()["autoencoder"] < 0.95 * losses.first()["autoencoder"]
-    assert losses.count().to_dict() == {"autoencoder": 60, "denoiser": 6, "distillation": 3}
+    assert losses.count().to_dict() == {
+        "autoencoder": 60,
+        "denoiser": 6,
+        "distillation": 3,
+        "alignment": 2,
+    }
     assert (folder / "losses.png").exists()
     forecast = prediff.Nowcaster.from_pretrained(folder).forecast(storm, members=2)
     assert np.isfinite(forecast["precip_intensity"]).all()
@@ -158,7 +166,7 @@ def test_fine_tuning_keeps_the_autoencoder_and_stops_on_time(archive, tmp_path, 
         base="default",
     )
     tuned, manifest = load_model(tmp_path)
-    assert [stage["step"] for stage in manifest.training["stages"].values()] == [1, 1]
+    assert [stage["step"] for stage in manifest.training["stages"].values()] == [1, 1, 1]
     torch.testing.assert_close(tuned.autoencoder.state_dict(), model.model.autoencoder.state_dict())
     change = (tuned.distilled.mean_head.bias - model.model.distilled.mean_head.bias).abs().max()
     assert 0 < change < 0.01

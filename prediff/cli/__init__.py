@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from prediff.cli import demo, download, evaluate, nowcast, train
+from prediff.cli import demo, download, evaluate, nowcast, scenario, train
 from prediff.errors import InputError
 
 app = typer.Typer(
@@ -16,7 +16,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, nowcast.nowcast, evaluate.evaluate, evaluate.leaderboard, train.train):
+for command in (
+    demo.demo,
+    nowcast.nowcast,
+    scenario.scenario,
+    evaluate.evaluate,
+    evaluate.leaderboard,
+    train.train,
+):
     app.command()(command)
 app.add_typer(download.app, name="download")
 

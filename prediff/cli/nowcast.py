@@ -1,7 +1,6 @@
 """`prediff nowcast`."""
 
 import logging
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -13,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 def nowcast(
     inputs: options.Inputs,
-    output: Annotated[Path, Option("--output", "-o", help="The NetCDF file to write.")],
+    output: options.NetcdfOutput,
     members: options.Members = 20,
     lead: options.Lead = 60,
     at: options.At = None,
@@ -37,16 +36,12 @@ def nowcast(
     """Forecast rain from the latest radar frames, as an ensemble with probabilities."""
     from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS
     from prediff.forecasting.registry import load_forecaster
-    from prediff.radar.series import open_radar
 
     options.check_output(output, inputs)
     forecaster = load_forecaster(
         model, device=device, precision=precision, sampler=sampler, batch_size=batch_size
     )
-    # One frame more than the context shows the true step when frames are missing.
-    radar = open_radar(
-        inputs, at=at, last=forecaster.context_frames + 1, units=units, variable=variable, zr=zr
-    )
+    radar = options.open_context(forecaster, inputs, at=at, units=units, variable=variable, zr=zr)
     ensemble = forecaster.stream(
         radar, members, lead, seed, thresholds=threshold or DEFAULT_THRESHOLDS
     )

@@ -1,13 +1,19 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from prediff.errors import InputError
 
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from prediff.forecasting.forecaster import Forecaster
+
 Inputs = Annotated[list[Path], Argument(help="Radar files or folders, in any order.")]
+NetcdfOutput = Annotated[Path, Option("--output", "-o", help="The NetCDF file to write.")]
 Members = Annotated[int, Option(help="Ensemble members.")]
 Lead = Annotated[float, Option(help="Minutes ahead.")]
 At = Annotated[
@@ -34,6 +40,13 @@ Sampler = Annotated[
     Literal["distilled", "multistep"], Option(help="multistep is several times slower.")
 ]
 Split = Annotated[Literal["train", "validation", "test"], Option(help="The part of SEVIR.")]
+
+
+def open_context(forecaster: "Forecaster", inputs: list[Path], **options: Any) -> "xr.DataArray":
+    from prediff.radar.series import open_radar
+
+    # One frame more than the context shows the true step when frames are missing.
+    return open_radar(inputs, last=forecaster.context_frames + 1, **options)
 
 
 def check_output(output: Path, inputs: list[Path]) -> None:

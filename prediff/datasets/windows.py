@@ -70,7 +70,7 @@ def _draw_times(
     stride = 1
     if augment and rng.random() < 0.3:
         longest = min(
-            LONGEST_STEP_MINUTES // run.step_minutes,
+            int(LONGEST_STEP_MINUTES / run.step_minutes),
             len(run.positions) // (context_frames + SHORTEST_FUTURE + 2),
         )
         stride = int(rng.integers(2, longest + 1)) if longest > 1 else 1
@@ -95,6 +95,6 @@ def _resample(frame: np.ndarray, zoom: float) -> np.ndarray:
 
 def _vary(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Turn, mirror, and change intensity and contrast as another Z-R relation would."""
-    frames = np.rot90(frames, rng.integers(4), axes=(1, 2))[:, :: rng.choice([1, -1])]
+    frames = np.rot90(frames, int(rng.integers(4)), axes=(1, 2))[:, :: rng.choice([1, -1])]
     gain, contrast = np.float32(rng.lognormal(0.05, 0.3)), np.float32(rng.lognormal(0.02, 0.08))
     return np.ascontiguousarray(gain * frames**contrast)

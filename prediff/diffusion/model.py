@@ -7,6 +7,7 @@ from typing import Literal
 from torch import Tensor, nn
 
 from prediff.diffusion.sampler import Denoiser, Sampler
+from prediff.networks.alignment import AlignmentNetwork, AlignmentShape
 from prediff.networks.context import Context
 from prediff.networks.denoiser import CuboidDenoiser, DenoiserShape
 from prediff_autoencoder import AutoencoderShape, RadarAutoencoder
@@ -24,12 +25,17 @@ def block_leads(step_minutes: float) -> int:
 class ModelSpec:
     autoencoder: AutoencoderShape = AutoencoderShape()
     denoiser: DenoiserShape = DenoiserShape()
-    multistep: Sampler = Sampler((1.0, 0.85, 0.68, 0.5, 0.32, 0.16, 0.05), order=2)
+    alignment: AlignmentShape = AlignmentShape()
+    multistep: Sampler = Sampler((1.0, 0.96, 0.87, 0.7, 0.44, 0.13), order=2)
     distilled: Sampler = Sampler((1.0,))
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.alignment.levels) < len(self.denoiser.levels):
+            raise ValueError("alignment needs at least one level, and fewer than the denoiser")
 
 
 class LatentDiffusion(nn.Module):
-    """The autoencoder, the flow-matching denoiser and its distilled copy."""
+    """The autoencoder, the flow-matching denoiser, its distilled copy and the alignment network."""
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -38,6 +44,7 @@ class LatentDiffusion(nn.Module):
         self.autoencoder = RadarAutoencoder(spec.autoencoder)
         self.denoiser = CuboidDenoiser(spec.denoiser, channels)
         self.distilled = CuboidDenoiser(spec.denoiser, channels, distilled=True)
+        self.alignment = AlignmentNetwork(spec.alignment)
 
     def sampling(self, name: SamplerName) -> tuple[CuboidDenoiser, Sampler]:
         if name == "distilled":

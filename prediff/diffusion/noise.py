@@ -39,3 +39,27 @@ def draw_noise(
     assert intensity is not None
     detail = lasting((batch, leads, rows, columns, channels - 1), DETAIL_MINUTES)
     return torch.cat([intensity[..., None], detail], dim=-1)
+
+
+def times_covariance(latents: Tensor, step_minutes: float, longest: float) -> Tensor:
+    """Multiply by a smooth model of the noise's covariance at scales up to `longest` latents."""
+
+    def distances(axis: int) -> Tensor:
+        places = torch.arange(latents.shape[axis], device=latents.device, dtype=latents.dtype)
+        return (places[:, None] - places).abs()
+
+    product = latents.clone()
+    product[..., 0] = 0
+    with torch.autocast(latents.device.type, enabled=False):
+        for octave, (share, minutes) in enumerate(INTENSITY_SCALES):
+            if octave and 2**octave > longest:
+                break
+            in_time = (-distances(1) * step_minutes / minutes).exp()
+            # Clamped, as tiny values would be subnormal and slow.
+            down, across = (
+                (-(distances(a) / 2**octave).square().clamp_max(30)).exp() for a in (2, 3)
+            )
+            product[..., 0] += share * torch.einsum(
+                "st,btyx->bsyx", in_time, down @ latents[..., 0] @ across
+            )
+    return product

@@ -113,7 +113,7 @@ def _judge(
 def _checksum(window: Window) -> np.ndarray:
     digest = hashlib.sha256()
     for frames in (window.context.values, window.truth):
-        digest.update(np.ascontiguousarray(np.nan_to_num(frames, nan=-1)))
+        digest.update(np.nan_to_num(frames, nan=-1).tobytes())
     return np.asarray(digest.hexdigest())
 
 

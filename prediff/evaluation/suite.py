@@ -60,7 +60,7 @@ def _gaps(kind: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.nda
         period = 32
         rows, columns = (np.arange(size) % period < period * GAP_SHARE**0.5 for size in shape)
         return rows[:, None] & columns
-    field = rng.standard_normal(shape)
+    field: np.ndarray = rng.standard_normal(shape)
     if kind == "clustered":
         field = cv2.GaussianBlur(field, (0, 0), 8)
     return field < np.quantile(field, GAP_SHARE)

@@ -2,16 +2,17 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from prediff.diffusion.conditioning import observe
-from prediff.diffusion.model import LatentDiffusion, SamplerName, block_leads, conditioned
+from prediff.diffusion.model import LatentDiffusion, SamplerName, block_leads
 from prediff.diffusion.noise import draw_noise
-from prediff.diffusion.sampler import Denoiser
 from prediff.forecasting.situation import Situation
-from prediff.networks.context import Observations
+from prediff.networks.context import Context, Observations
 from prediff.radar.motion import LATTICE
 from prediff.radar.moving_frame import MovingFrame
+from prediff_autoencoder import from_log_rain
 
 
 class Block:
@@ -31,18 +32,17 @@ class Block:
         self.canvas = MovingFrame(situation.motion, (top, left), (height, width))
         leads = np.arange(self.leads)[:, None, None]
         self._sources = torch.from_numpy((leads * height + rows) * width + columns).to(self.device)
-        self.coverage = torch.from_numpy(situation.coverage.copy()).to(self.device)
 
     @torch.no_grad()
-    def denoiser(self, pasts: list[np.ndarray]) -> Denoiser:
-        """Conditioned on frames (time, y, x): one stack for each member, or one for all."""
+    def context(self, pasts: list[np.ndarray]) -> Context:
+        """From frames (time, y, x): one stack for each member, or one for all."""
         step, pixel_km = self.situation.step_minutes, self.situation.grid.pixel_km
         each = (
             observe(self.autoencoder, past, self.canvas, self.leads, step, pixel_km)
             for past in pasts
         )
         observed = Observations(*map(torch.cat, zip(*each, strict=True)))
-        return conditioned(self.network, self.network.context(observed))
+        return self.network.context(observed)
 
     def noise(self, seed: int, members: range, hour: int) -> Tensor:
         """Each member has a random stream of its own, so batching changes nothing."""
@@ -58,8 +58,15 @@ class Block:
 
     def render(self, latents: Tensor) -> Tensor:
         """Rain (member, lead, y, x) in mm/h on the radar grid. Gradients pass through."""
-        canvases = self.autoencoder.decode(latents)
-        return torch.stack([canvas.take(self._sources) for canvas in canvases])
+        return self._to_grid(self.autoencoder.decode(latents))
+
+    def render_coarse(self, log_rain: Tensor) -> Tensor:
+        """The same from a coarse map of log rain (member, lead, row, column)."""
+        return self._to_grid(F.interpolate(from_log_rain(log_rain), self.canvas.shape))
+
+    def _to_grid(self, canvases: Tensor) -> Tensor:
+        rain = canvases.flatten(1).gather(1, self._sources.flatten().expand(len(canvases), -1))
+        return rain.unflatten(1, self._sources.shape)
 
 
 def _span(pixels: np.ndarray, coverage: np.ndarray, multiple: int) -> tuple[int, int, np.ndarray]:

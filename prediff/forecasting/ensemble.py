@@ -1,6 +1,6 @@
 """An ensemble in the making, and its layout as a Dataset or file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -41,7 +41,10 @@ INFLOW_ATTRS = {
 
 
 class Ensemble:
-    """Members that are made as they are consumed, once, by `to_dataset` or `to_netcdf`."""
+    """Members that are made as they are consumed, once, by `to_dataset` or `to_netcdf`.
+
+    `report` gives the variables that are known only after the last member.
+    """
 
     def __init__(
         self,
@@ -51,12 +54,13 @@ class Ensemble:
         leads: int,
         thresholds: Sequence[float],
         attrs: dict[str, Any],
+        report: Callable[[], xr.Dataset] = xr.Dataset,
     ) -> None:
         self.thresholds = np.unique(np.asarray(thresholds, np.float64))
         if not (np.isfinite(self.thresholds) & (self.thresholds > 0)).all():
             raise InputError(f"thresholds must be rates above 0 mm/h, not {list(thresholds)}")
         self.situation, self.members, self.leads = situation, members, leads
-        self._fields, self._attrs = fields, attrs
+        self._fields, self._attrs, self._report = fields, attrs, report
         self._variables = [RATES, PROBABILITY] if len(self.thresholds) else [RATES]
         self._as_input = (slice(None), *situation.grid.north_up)
 
@@ -76,14 +80,14 @@ class Ensemble:
         for variable, index, images in self._images():
             arrays[variable.name][index] = images
         mapping = self._mapping()
-        return dataset.assign(
+        return dataset.assign(self._report()).assign(
             {v.name: (v.dims, arrays[v.name], v.attrs | mapping) for v in self._variables}
         )
 
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         """Write member by member, so that memory does not grow with their number."""
         with atomic_write(Path(path)) as temporary:
-            write_netcdf(temporary, self._header(), self._variables, self._images())
+            write_netcdf(temporary, self._header(), self._variables, self._images(), self._report)
 
     def _images(self) -> Iterator[tuple[ImageVariable, int, np.ndarray]]:
         """Each member and then each probability, as (time, y, x) in the input's orientation."""

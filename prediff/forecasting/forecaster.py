@@ -66,6 +66,21 @@ class Forecaster(ABC):
             at: The time (UTC) of the last frame to use; by default the newest.
             units: The units of `radar`, if it states none.
         """
+        situation, leads = self._prepare(radar, members, lead, seed, at, units)
+        members = 1 if self.deterministic else members
+        fields, attrs = self.sample(situation, members, leads, seed), self.provenance()
+        return Ensemble(situation, fields, members, leads, thresholds, attrs | {"seed": seed})
+
+    def _prepare(
+        self,
+        radar: xr.DataArray | xr.Dataset,
+        members: int,
+        lead: float,
+        seed: int,
+        at: Time | None,
+        units: str | None,
+    ) -> tuple[Situation, int]:
+        """Check a request, and return its situation and number of leads."""
         if not 1 <= members <= MAX_MEMBERS:
             raise InputError(f"members must be from 1 to {MAX_MEMBERS}, not {members}")
         if not 0 < lead <= MAX_LEAD_MINUTES:
@@ -75,9 +90,4 @@ class Forecaster(ABC):
         if not 0 <= seed < 2**63:
             raise InputError(f"seed must be from 0 to 2**63 - 1, not {seed}")
         situation = read_situation(radar, self.context_frames, at, units)
-        members = 1 if self.deterministic else members
-        leads = math.ceil(lead / situation.step_minutes - 1e-9)
-        fields = self.sample(situation, members, leads, seed)
-        return Ensemble(
-            situation, fields, members, leads, thresholds, self.provenance() | {"seed": seed}
-        )
+        return situation, math.ceil(lead / situation.step_minutes - 1e-9)

@@ -1,24 +1,28 @@
 """The trained model as a forecaster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, get_args
 
 import numpy as np
 import torch
+import xarray as xr
 
 from prediff.diffusion.folder import load_model
 from prediff.diffusion.model import LatentDiffusion, SamplerName
-from prediff.diffusion.sampler import Denoiser
 from prediff.errors import InputError
 from prediff.forecasting.block import Block
+from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS, Ensemble
 from prediff.forecasting.forecaster import Forecaster
+from prediff.forecasting.rollout import Rollout
+from prediff.forecasting.scenario import Gradient, Scenario
 from prediff.forecasting.situation import Situation
 from prediff.hardware import Precision, choose_device, keep_freed_memory, uses_bfloat16
+from prediff.radar.series import Time
+from prediff_guidance import Constraint
 
 STEP_MINUTES = (2, 20)
 PIXEL_KM = (0.2, 6)
-DRY_RATE = 0.05  # mm/h; a past with nothing above this has a dry future
 GPU_BATCH_PIXELS = 2**26
 
 
@@ -73,42 +77,47 @@ class Nowcaster(Forecaster):
     def sample(
         self, situation: Situation, members: int, leads: int, seed: int
     ) -> Iterator[np.ndarray]:
-        _check_scale(situation)
-        if not (situation.frames > DRY_RATE).any():
-            for _ in range(members):
-                yield np.zeros((leads, *situation.grid.shape), np.float32)
-            return
-        block = Block(self.model, self.sampler, situation)
-        with self._autocast():
-            denoiser = block.denoiser([situation.frames])
-        size = self.batch_size or self._default_batch_size(block)
+        rollout = self._rollout(situation, leads, seed)
+        size = self.batch_size or self._default_batch_size(rollout.block)
         for first in range(0, members, size):
-            yield from self._roll(
-                block, denoiser, range(members)[first : first + size], leads, seed
+            yield from rollout.members(range(members)[first : first + size])
+
+    def stream(
+        self,
+        radar: xr.DataArray | xr.Dataset,
+        members: int = 20,
+        lead: float = 60,
+        seed: int = 0,
+        *,
+        guidance: Constraint | Sequence[Constraint] | None = None,
+        gradient: Gradient = "denoiser",
+        thresholds: Sequence[float] = DEFAULT_THRESHOLDS,
+        at: Time | None = None,
+        units: str | None = None,
+    ) -> Ensemble:
+        """As `Forecaster.stream`; with `guidance`, a scenario whose members meet the constraints.
+
+        `gradient` says how the way to a constraint is found: through the "denoiser" and decoder,
+        or through the "alignment" network, which is faster but serves only means and totals.
+        """
+        if not guidance:
+            return super().stream(
+                radar, members, lead, seed, thresholds=thresholds, at=at, units=units
             )
+        constraints = [guidance] if isinstance(guidance, Constraint) else list(guidance)
+        situation, leads = self._prepare(radar, members, lead, seed, at, units)
+        scenario = Scenario(self._rollout(situation, leads, seed), constraints, members, gradient)
+        attrs = self.provenance() | {
+            "title": "Precipitation scenario, not a forecast",
+            "seed": seed,
+            "guidance": "; ".join(map(str, constraints)),
+            "guidance_gradient": gradient,
+        }
+        return Ensemble(situation, scenario.fields(), members, leads, (), attrs, scenario.report)
 
-    @torch.no_grad()
-    def _roll(
-        self, block: Block, denoiser: Denoiser, members: range, leads: int, seed: int
-    ) -> np.ndarray:
-        """Members (member, lead, y, x), each block continuing from a member's own last frames."""
-        situation, blocks = block.situation, []
-        pasts = [situation.frames] * len(members)
-        with self._autocast():
-            for hour in range(-(-leads // block.leads)):
-                if hour:
-                    latest = np.where(situation.coverage, blocks[-1], np.nan)
-                    pasts = [
-                        np.concatenate(p)[-self.context_frames :]
-                        for p in zip(pasts, latest, strict=True)
-                    ]
-                    denoiser = block.denoiser(pasts)
-                latents = block.sampler(denoiser, block.noise(seed, members, hour))
-                blocks.append(block.render(latents).cpu().numpy())
-        return (np.concatenate(blocks, axis=1) if len(blocks) > 1 else blocks[0])[:, :leads]
-
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+    def _rollout(self, situation: Situation, leads: int, seed: int) -> Rollout:
+        _check_scale(situation)
+        return Rollout(self.model, self.sampler, situation, leads, seed, self.bfloat16)
 
     def _default_batch_size(self, block: Block) -> int:
         pixels = block.leads * block.canvas.shape[0] * block.canvas.shape[1]

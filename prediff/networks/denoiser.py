@@ -65,7 +65,7 @@ class CuboidDenoiser(nn.Module):
     def forward(self, noisy: Tensor, noise_level: Tensor, context: Context) -> Tensor:
         """`noise_level` is t, (batch,) or (1,); a context of one serves a whole batch."""
         t = noise_level.reshape(-1, 1, 1, 1, 1)
-        surprise = _standardise(noisy, t, context.mean, context.deviation)
+        surprise = standardise(noisy, t, context.mean, context.deviation)
         guess = torch.addcmul(context.mean, context.deviation, surprise)
         level = self.noise_embedding(torch.cat([2 * t - 1, (3 * t).cos(), (t + 0.05).log()], -1))
         conditions = [
@@ -77,14 +77,14 @@ class CuboidDenoiser(nn.Module):
 
         mean = torch.addcmul(context.mean, context.deviation, split_patches(self.mean_head(tokens)))
         deviation = context.deviation * split_patches(2 * self.deviation_head(tokens).sigmoid())
-        surprise = _standardise(noisy, t, mean, deviation)
+        surprise = standardise(noisy, t, mean, deviation)
         if not self.distilled:
             signal = (1 - t) * deviation
             surprise = surprise * signal * (signal.square() + t.square()).rsqrt()
         return torch.addcmul(mean, deviation, surprise)
 
 
-def _standardise(noisy: Tensor, t: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+def standardise(noisy: Tensor, t: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
     """The noisy latent in standard deviations, if the clean one has this mean and deviation."""
     if bool((t == 1).all()):  # Pure noise is standard already, and this is the common case.
         return noisy

@@ -3,7 +3,8 @@
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import BoundaryNorm, ListedColormap
+from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap
+from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 NO_COVERAGE = "#c8c8c8"
@@ -37,6 +38,20 @@ def draw_probability(axes: Axes, probability: xr.DataArray) -> AxesImage:
     return _draw(axes, probability, PROBABILITY_COLOURS, PROBABILITY_LEVELS)
 
 
+def rain_colorbar(figure: Figure, image: AxesImage, beside: np.ndarray) -> None:
+    figure.colorbar(
+        image,
+        ax=beside,
+        ticks=RAIN_LEVELS,
+        format="%g",
+        label="mm/h",
+        extend="max",
+        aspect=40,
+        shrink=0.7,
+        fraction=0.02,
+    )
+
+
 def hatch(axes: Axes, flag: xr.DataArray) -> None:
     if flag.any():
         marks = axes.contourf(_north_up(flag), [0.5, 1.5], colors="none", hatches=["////"])
@@ -45,7 +60,7 @@ def hatch(axes: Axes, flag: xr.DataArray) -> None:
 
 
 def _draw(
-    axes: Axes, field: xr.DataArray, colours: ListedColormap, levels: tuple[float, ...]
+    axes: Axes, field: xr.DataArray, colours: Colormap, levels: tuple[float, ...]
 ) -> AxesImage:
     axes.set(xticks=[], yticks=[])
     norm = BoundaryNorm(levels, colours.N)

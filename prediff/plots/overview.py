@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from prediff.atomic import atomic_write
-from prediff.plots.maps import PROBABILITY_LEVELS, RAIN_LEVELS, draw_probability, draw_rain, hatch
+from prediff.plots.maps import PROBABILITY_LEVELS, draw_probability, draw_rain, hatch, rain_colorbar
 
 COLUMNS = 4
 PANEL_INCHES = 2.3
@@ -50,17 +50,7 @@ def plot_overview(
                 hatch(axes, shown["unobserved_inflow"].sel(time=frame["time"]))
         for axes in row[len(frames) :]:
             axes.set_axis_off()
-    figure.colorbar(
-        panels[0, 0].images[0],
-        ax=panels[:-1],
-        ticks=RAIN_LEVELS,
-        format="%g",
-        label="mm/h",
-        aspect=40,
-        shrink=0.7,
-        extend="max",
-        fraction=0.02,
-    )
+    rain_colorbar(figure, panels[0, 0].images[0], panels[:-1])
     figure.colorbar(
         panels[-1, 0].images[0],
         ax=panels[-1],
@@ -69,9 +59,7 @@ def plot_overview(
         aspect=12,
         fraction=0.02,
     )
-    figure.suptitle(
-        f"{title or 'Nowcast'}, from {np.datetime_as_string(start, 'm').replace('T', ' ')} UTC"
-    )
+    figure.suptitle(f"{title or 'Nowcast'}, from {str(start)[:16].replace('T', ' ')} UTC")
     figure.supxlabel(
         "Grey: no radar coverage. Hatched: unknown, as rain there comes from outside coverage.",
         fontsize=9,

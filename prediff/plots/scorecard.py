@@ -22,7 +22,7 @@ MAP_TITLES = {
 def draw_scorecard(results: dict[str, Any], model: dict[str, Any]) -> Figure:
     protocol, axes = results["protocol"], results["axes"]
     figure = Figure((13, 9.5), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=(2, 1))
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 1)).flat
     crps, csi, spectrum, accuracy, reliability, ranks = top.subplots(2, 3).flat
 
     for panel, key, title in (

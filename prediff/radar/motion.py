@@ -50,8 +50,7 @@ def displaced_pixels(
     displacement: np.ndarray, origin: tuple[int, int], shape: tuple[int, int]
 ) -> np.ndarray:
     """The nearest (x, y) pixel, as int16, that each pixel of a box is displaced to."""
-    dense = cv2.resize(displacement, None, fx=LATTICE, fy=LATTICE)[: shape[0], : shape[1]]
-    return np.rint(dense + _positions(origin, shape)).astype(np.int16)
+    return np.rint(to_pixels(displacement, shape) + _positions(origin, shape)).astype(np.int16)
 
 
 def read_pixels(field: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -64,6 +63,11 @@ def to_lattice(field: np.ndarray) -> np.ndarray:
     bottom, right = (-size % LATTICE for size in field.shape[:2])
     padded = cv2.copyMakeBorder(field, 0, bottom, 0, right, cv2.BORDER_REPLICATE)
     return cv2.resize(padded, lattice_shape(field.shape)[::-1], interpolation=cv2.INTER_AREA)
+
+
+def to_pixels(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Interpolate a lattice field to every pixel."""
+    return cv2.resize(field, None, fx=LATTICE, fy=LATTICE)[: shape[0], : shape[1]]
 
 
 def estimate_motion(frames: np.ndarray) -> Motion:
@@ -101,11 +105,9 @@ def _flow_weight(older: np.ndarray, newer: np.ndarray, both: np.ndarray) -> np.n
 
 def _spread(evidence: np.ndarray) -> np.ndarray:
     """Smooth the weighted velocity; dry areas take that of wider and wider surroundings."""
-    rows, columns = evidence.shape[:2]
     near = cv2.GaussianBlur(evidence, (0, 0), SMOOTHING_PIXELS / LATTICE)
     far = cv2.GaussianBlur(to_lattice(near), (0, 0), SMOOTHING_PIXELS / LATTICE)
-    far = cv2.resize(far, None, fx=LATTICE, fy=LATTICE)[:rows, :columns]
-    blend = near + 0.1 * far + 0.005 * evidence.mean(axis=(0, 1))
+    blend = near + 0.1 * to_pixels(far, near.shape) + 0.005 * evidence.mean(axis=(0, 1))
     return (blend[..., :2] / (blend[..., 2:] + 1e-9)).astype(np.float32)
 
 

@@ -1,6 +1,6 @@
 """Writes large stacks of images to compressed CF NetCDF, quickly and a few at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,8 +36,9 @@ def write_netcdf(
     header: xr.Dataset,
     variables: Sequence[ImageVariable],
     stacks: Iterable[tuple[ImageVariable, int, np.ndarray]],
+    footer: Callable[[], xr.Dataset],
 ) -> None:
-    """Write `header`, then each stack (time, y, x) at its index of its variable."""
+    """Write `header`, each stack (time, y, x) at its index of its variable, and then `footer`."""
     with _as_os_error():
         _write_header(path, header, variables)
     # The file is standard deflate, but ISA-L makes it many times faster than HDF5's zlib.
@@ -46,6 +47,9 @@ def write_netcdf(
             chunks = file[variable.name].id
             for time, image in enumerate(stack):
                 chunks.write_direct_chunk((index, time, 0, 0), _compress(image, variable.scale))
+    if last := footer():
+        with _as_os_error():
+            last.to_netcdf(path, mode="a", engine="netcdf4")
 
 
 def _compress(image: np.ndarray, scale: np.float32 | None) -> bytes:

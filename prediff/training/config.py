@@ -6,13 +6,12 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from prediff.diffusion.model import ModelSpec
 from prediff.errors import InputError
 from prediff.hardware import Precision
-from prediff.settings import validate
+from prediff.settings import parse_yaml, validate
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _PACKAGE = Path(__file__).parents[1]
@@ -67,8 +66,9 @@ class TrainingConfig:
     data: DataConfig = DataConfig()
     model: ModelSpec = ModelSpec()
     autoencoder: AutoencoderSchedule = AutoencoderSchedule(0.04, 4e-3, 32, 64, weight_decay=0)
-    denoiser: Schedule = Schedule(0.4, 2e-3, 96, 128)
-    distillation: DistillationSchedule = DistillationSchedule(0.56, 7e-4, 64, 128)
+    denoiser: Schedule = Schedule(0.33, 2e-3, 96, 128)
+    distillation: DistillationSchedule = DistillationSchedule(0.61, 7e-4, 64, 128)
+    alignment: Schedule = Schedule(0.02, 3e-3, 64, 128)
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> TrainingConfig:
@@ -77,23 +77,16 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> TrainingConf
     path = Path(name) if Path(name).is_file() else shipped.get(str(name))
     if path is None:
         raise InputError(f"{name}: no such config file; the shipped ones are {', '.join(shipped)}")
-    values = _merge(asdict(TrainingConfig()), _parse(path.read_bytes(), path) or {})
+    values = _merge(asdict(TrainingConfig()), parse_yaml(path.read_bytes(), path) or {})
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"{override}: expected KEY=VALUE, such as minutes=30")
-        change = _parse(text, override)
+        change = parse_yaml(text, override)
         for part in reversed(key.split(".")):
             change = {part: change}
         values = _merge(values, change)
     return validate(TrainingConfig, values, name)
-
-
-def _parse(text: str | bytes, origin: object) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{origin}: not valid YAML ({' '.join(str(error).split())})") from error
 
 
 def _merge(base: Any, change: Any) -> Any:

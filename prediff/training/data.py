@@ -27,7 +27,7 @@ def open_splits(config: TrainingConfig, paths: Paths) -> tuple[Split, Split, lis
         training, validation = (
             Split.balanced(
                 [run for root in roots for run in SevirArchive(root, data.protocol, split).runs()]
-            )  # type: ignore[arg-type]
+            )
             for split in ("train", "validation")
         )
         if not training.runs:

@@ -108,7 +108,8 @@ def fit(
 
 def _optimizers(stage: Stage, device: torch.device) -> list[torch.optim.Optimizer]:
     """Muon for the weight matrices, which it trains faster, and AdamW for the rest."""
-    matrices, others = [], []
+    matrices: list[Tensor] = []
+    others: list[Tensor] = []
     for parameter in stage.network.parameters():
         is_matrix = parameter.ndim == 2 and min(parameter.shape) >= 32
         # Muon computes in bfloat16 whatever the hardware.

@@ -1,4 +1,4 @@
-"""From a radar archive to a model folder: the autoencoder, the denoiser, then distillation."""
+"""From a radar archive to a model folder: autoencoder, denoiser, distillation, alignment."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
@@ -25,8 +25,9 @@ from prediff.training.checkpoint import Progress
 from prediff.training.config import Schedule, TrainingConfig
 from prediff.training.curves import write_curves
 from prediff.training.data import open_splits
+from prediff.training.distillation import distillation_loss
 from prediff.training.loop import Stage, fit
-from prediff.training.objectives import distillation_loss, flow_matching_loss
+from prediff.training.objectives import alignment_loss, flow_matching_loss
 from prediff_autoencoder import autoencoder_loss
 
 CALIBRATION_BATCHES = 32
@@ -64,6 +65,7 @@ def train(
     if base is None:
         model.distilled.load_state_dict(model.denoiser.state_dict())
     recipe.distil()
+    recipe.train_alignment()
     if recipe.accelerator.is_main_process:
         save_model(model, folder, recipe.record() | {"base": base})
 
@@ -102,6 +104,16 @@ class _Recipe:
         objective = partial(distillation_loss, self.model, schedule=schedule)
         self._fit("distillation", self.model.distilled, objective, self._latent_batches, schedule)
 
+    def train_alignment(self) -> None:
+        objective = partial(alignment_loss, self.model)
+        self._fit(
+            "alignment",
+            self.model.alignment,
+            objective,
+            self._latent_batches,
+            self.config.alignment,
+        )
+
     def record(self) -> dict[str, Any]:
         credits = {tuple(run.series.newest.credit.items()) for run in self.training.runs}
         return {
@@ -120,7 +132,7 @@ class _Recipe:
         schedule: Schedule,
     ) -> None:
         config = self.config
-        shares = config.denoiser.share + config.distillation.share
+        shares = config.denoiser.share + config.distillation.share + config.alignment.share
         if self.fine_tuning:
             schedule = replace(
                 schedule, learning_rate=schedule.learning_rate * config.fine_tune_rate
@@ -189,6 +201,7 @@ def _check_crops(config: TrainingConfig) -> None:
         ("autoencoder", 4 * LATTICE),
         ("denoiser", patch),
         ("distillation", patch),
+        ("alignment", patch),
     ):
         if getattr(config, name).crop_pixels % multiple:
             raise InputError(f"{name}.crop_pixels must be a multiple of {multiple}")

@@ -30,7 +30,7 @@ def all_scores(
         Contingency(levels),
         Ranks(),
         GaussianCrps(),
-        *(Crps(size, how) for size in POOLS for how in ("avg", "max")),  # type: ignore[arg-type]
+        *(Crps(size, how) for size in POOLS for how in ("avg", "max")),
         *(Contingency(levels, size) for size in POOLS),
         *(FractionsSkill(levels, size) for size in POOLS),
         Probabilities(levels),

@@ -26,7 +26,7 @@ class Contingency:
         for threshold in self.thresholds:
             observed, forecast = blocks.truth >= threshold, mean >= threshold
             reaching = blocks.pixels(blocks.reaching(threshold))
-            shared = [np.count_nonzero(observed), blocks.count]
+            shared = [int(np.count_nonzero(observed)), blocks.count]
             of_mean.append(
                 [np.count_nonzero(forecast & observed), np.count_nonzero(forecast), *shared]
             )
@@ -35,7 +35,7 @@ class Contingency:
         return {"mean": np.array(of_mean, np.int64), "members": np.array(of_members, np.int64)}
 
     def finish(self, sums: Statistics) -> Statistics:
-        scores = {}
+        scores: Statistics = {}
         for kind, counts in sums.items():
             hits, forecast, observed, count = np.moveaxis(counts.astype(np.float64), -1, 0)
             by_chance = forecast * observed / count

@@ -41,7 +41,7 @@ def check_classic_is_whole(path: Path) -> None:
 
     Past the end of a buffer it raises an error.
     """
-    with netCDF4.Dataset(path, memory=np.memmap(path, mode="r")) as file:
+    with netCDF4.Dataset(path, memory=np.memmap(path, mode="r").data) as file:
         for variable in file.variables.values():
             if variable.size:
                 variable[(-1,) * variable.ndim]
@@ -52,7 +52,8 @@ def scan_dataset(dataset: xr.Dataset, variable: str | None, name: str) -> Source
     frames = _as_frames(field, name)
     mapping = field.attrs.get("grid_mapping") or field.encoding.get("grid_mapping", GRID_MAPPING)
     grid = Grid(
-        *(_coordinate(field, axis, name) for axis in "yx"),
+        _coordinate(field, "y", name),
+        _coordinate(field, "x", name),
         dict(dataset[mapping].attrs) if mapping in dataset.variables else {},
     )
     times, hours = _times(dataset, field, name)
