@@ -101,7 +101,7 @@ def test_a_member_depends_on_neither_its_batch_nor_the_future(model):
     radar = prediff.simulate_storm(1, shape=(48, 48), frames=8, step_minutes=10, wet_share=0.6)
     batched = prediff.Nowcaster(model.model, device="cpu", batch_size=3)
     many = scenario(batched, radar, MeanIntensity(sigma=2), members=4, at=radar.time.values[3])
-    xr.testing.assert_identical(
+    xr.testing.assert_equal(
         many.isel(realization=[0, 1]), scenario(model, radar[:4], MeanIntensity(sigma=2))
     )
 

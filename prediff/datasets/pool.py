@@ -71,7 +71,7 @@ def encode_window(window: Window, autoencoder: RadarAutoencoder, smallest: int) 
     """Put a window on a moving canvas at least `smallest` pixels a side."""
     motion, leads = estimate_motion(window.past), len(window.future)
     # Set upstream, the canvas takes in rain from beyond the edge, as it must in a forecast.
-    left, top = (-0.5 * leads * motion.velocity.mean(axis=(0, 1))).astype(int)
+    left, top = (-0.7 * leads * motion.velocity.mean(axis=(0, 1))).astype(int)
     height, width = (max(n - n % LATTICE, smallest) for n in window.past.shape[1:])
     canvas = MovingFrame(motion, (top, left), (height, width))
     observed = observe(
@@ -80,7 +80,8 @@ def encode_window(window: Window, autoencoder: RadarAutoencoder, smallest: int) 
     rates = torch.from_numpy(canvas.align_future(window.future)).to(observed.ground.device)[None]
     seen = (latent_coverage(rates) == 1).float()
     rain = observed.latents[0, -1, ..., 0] + observed.ground[0, ..., 0].mean(0)
-    interest = (rain.clamp_max(3) + 0.03) * observed.ground[0, ..., 2].mean(0) + 1e-6
+    inflow = 1 - observed.coverage[0, -1, ..., 0]
+    interest = (rain.clamp_max(3) + 0.03) * (1 + 3 * inflow) * observed.ground[0, ..., 2].mean(0)
     whole = Batch(observed, autoencoder.encode(rates), seen, rates.clamp_max(MAX_RATE).half())
     return EncodedWindow(whole, interest.cpu().numpy())
 

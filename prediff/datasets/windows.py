@@ -22,6 +22,7 @@ LONGEST_STEP_MINUTES = 16
 WET_RATE = 0.1
 FULLY_WET_PIXELS = 15_000  # Frames with less rain than this are drawn less often.
 MAX_ATTEMPTS = 2000
+BLIND_SHARE = 0.3  # Archives have few rainy edges from which to learn what drifts in.
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def draw_window(
     frames, pixel_km = frames[:, :size, :size], run.series.grid.pixel_km * zoom
     if augment:
         frames = _vary(frames, rng)
+        if rng.random() < BLIND_SHARE:
+            frames[:, _blind_area(frames.shape[1:], rng)] = np.nan
         # Exact steps and pixel sizes would let the network recognise the producer.
         step, pixel_km = np.array([step, pixel_km]) * rng.lognormal(0, 0.2, 2)
     return Window(frames[:context_frames], frames[context_frames:], step, pixel_km)
@@ -98,3 +101,9 @@ def _vary(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     frames = np.rot90(frames, int(rng.integers(4)), axes=(1, 2))[:, :: rng.choice([1, -1])]
     gain, contrast = np.float32(rng.lognormal(0.05, 0.3)), np.float32(rng.lognormal(0.02, 0.08))
     return np.ascontiguousarray(gain * frames**contrast)
+
+
+def _blind_area(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """All that is out of the range of a radar somewhere near the middle."""
+    y, x = (np.arange(size) - size * rng.uniform(0.35, 0.65) for size in shape)
+    return np.hypot(y[:, None], x) > min(shape) * rng.uniform(0.25, 0.45)

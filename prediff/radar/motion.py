@@ -72,20 +72,34 @@ def to_pixels(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def estimate_motion(frames: np.ndarray) -> Motion:
     """Motion from evenly spaced frames (time, y, x) in mm/h. All-NaN frames are passed over."""
-    present = [index for index, frame in enumerate(frames) if not np.isnan(frame).all()]
-    images = {index: _flow_image(frames[index]) for index in present}
-    rows, columns = lattice_shape(frames.shape[1:])
+    by_age = {age: frame for age, frame in enumerate(frames[::-1]) if not np.isnan(frame).all()}
+    shape = frames.shape[1:]
+    pairs = [(by_age[old], by_age[new], old - new) for new, old in pairwise(by_age)]
+    first = Motion(_mean_flow(pairs, shape))
+    # Over one step the flow runs a little slow. What is left over several steps corrects it.
+    path = first.trace((0, 0), shape, 1 - len(frames))
+    pairs = [
+        (read_pixels(frame, displaced_pixels(path[age], (0, 0), shape)), frames[-1], age)
+        for age, frame in by_age.items()
+        if age > 1
+    ]
+    return Motion(first.velocity + _mean_flow(pairs, shape))
+
+
+def _mean_flow(pairs: list[tuple[np.ndarray, np.ndarray, int]], shape: tuple[int, ...]) -> np.ndarray:
+    """The smoothed velocity from (older frame, newer frame, steps between them)."""
+    rows, columns = lattice_shape(shape)
     # Weighted velocity and the weight itself, which are smoothed together.
     evidence = np.zeros((rows, columns, 3), np.float32)
     solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     solver.setFinestScale(2)
-    for older, newer in pairwise(present):
-        backward = solver.calc(images[newer], images[older], None)  # type: ignore[call-overload]
-        velocity = to_lattice(backward)[:rows, :columns] / (older - newer)
-        weight = _flow_weight(images[older], images[newer], frames[older] + frames[newer])
-        evidence[..., :2] += weight[..., None] * velocity
+    for older, newer, steps in pairs:
+        before, after = _flow_image(older), _flow_image(newer)
+        backward = solver.calc(after, before, None)  # type: ignore[call-overload]
+        weight = _flow_weight(before, after, older + newer)
+        evidence[..., :2] -= weight[..., None] * to_lattice(backward)[:rows, :columns] / steps
         evidence[..., 2] += weight
-    return Motion(_spread(evidence))
+    return _spread(evidence)
 
 
 def _flow_image(rain: np.ndarray) -> np.ndarray:

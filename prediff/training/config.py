@@ -51,8 +51,8 @@ class AutoencoderSchedule(Schedule):
 
 @dataclass(frozen=True)
 class DistillationSchedule(Schedule):
-    teacher_share: Share = 0.25
-    teacher_weight: NonNegativeFloat = 0.5
+    teacher_share: Share = 0.15
+    teacher_weight: NonNegativeFloat = 0.3
     fairness: Share = 0.98
 
 
@@ -67,7 +67,7 @@ class TrainingConfig:
     model: ModelSpec = ModelSpec()
     autoencoder: AutoencoderSchedule = AutoencoderSchedule(0.04, 4e-3, 32, 64, weight_decay=0)
     denoiser: Schedule = Schedule(0.33, 2e-3, 96, 128)
-    distillation: DistillationSchedule = DistillationSchedule(0.61, 7e-4, 64, 128)
+    distillation: DistillationSchedule = DistillationSchedule(0.61, 1e-3, 64, 128)
     alignment: Schedule = Schedule(0.02, 3e-3, 64, 128)
 
 
