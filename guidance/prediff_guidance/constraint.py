@@ -83,3 +83,9 @@ class Constraint(ABC):
         low = next(x for x in (target, self.at_least, -math.inf) if x is not None)
         high = next(x for x in (target, self.at_most, math.inf) if x is not None)
         return Goal(partial(self.measure, scene=scene), low, high, self.direct)
+
+
+def with_gradient_of(value: Tensor, guide: Tensor) -> Tensor:
+    """Exactly `value`, with the gradient that it would have if it were in proportion to `guide`."""
+    fixed = guide.detach()
+    return value + (guide - fixed) * (value / fixed).nan_to_num(1, 1, 1)

@@ -1,13 +1,17 @@
 """Constraints on how much it rains."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from torch import Tensor
 
-from prediff_guidance.constraint import Constraint, ConstraintError
+from prediff_guidance.constraint import Constraint, ConstraintError, with_gradient_of
+from prediff_guidance.goal import Goal
 from prediff_guidance.scene import Scene
 
-TEMPERING = 2.0
+# How strongly the gradient of a mean is kept off the heaviest rain. At these values members keep
+# their power spectrum, relative to their mean, when their rain is doubled or halved.
+WETTER_TEMPERING, DRIER_TEMPERING = 8.0, 2.0
 
 
 class MeanIntensity(Constraint):
@@ -16,19 +20,30 @@ class MeanIntensity(Constraint):
     units = "mm/h"
     linear = True
 
-    def measure(self, rate: Tensor, scene: Scene) -> Tensor:
-        return _tempered_mean(self.select(rate, scene))
+    def measure(self, rate: Tensor, scene: Scene, tempering: float = 0) -> Tensor:
+        """Rain grows in proportion to itself, so the plain gradient would mostly inflate peaks."""
+        rain = self.select(rate, scene)
+        mean = rain.detach().mean()
+        if not rain.requires_grad or mean == 0:
+            return rain.mean()
+        typical = rain.detach().square().mean() / mean
+        return with_gradient_of(mean, (rain / (1 + rain.detach() * (tempering / typical))).mean())
+
+    def goal(self, scene: Scene, mean: float, deviation: float) -> Goal:
+        goal = super().goal(scene, mean, deviation)
+        tempering = DRIER_TEMPERING if goal.high < mean else WETTER_TEMPERING
+        return replace(goal, measure=partial(self.measure, scene=scene, tempering=tempering))
 
 
-class Total(Constraint):
+class Total(MeanIntensity):
     """The depth of rain over the time window, averaged over the region."""
 
     units = "mm"
-    linear = True
 
-    def measure(self, rate: Tensor, scene: Scene) -> Tensor:
-        rain = self.select(rate, scene)
-        return _tempered_mean(rain) * len(rain) * scene.step_minutes / 60
+    def measure(self, rate: Tensor, scene: Scene, tempering: float = 0) -> Tensor:
+        window = self.window(scene)
+        hours = len(rate[window.start : window.stop]) * scene.step_minutes / 60
+        return super().measure(rate, scene, tempering) * hours
 
 
 class Peak(Constraint):
@@ -41,7 +56,7 @@ class Peak(Constraint):
         peak = rain.detach().max()
         # The pixels just below the peak share its gradient, or they would only take its place.
         weight = (rain.detach() / peak.clamp_min(1e-6)) ** 8
-        return _with_gradient(peak, (rain * weight).sum() / weight.sum().clamp_min(1))
+        return with_gradient_of(peak, (rain * weight).sum())
 
 
 @dataclass(frozen=True)
@@ -59,22 +74,5 @@ class AreaAbove(Constraint):
     def measure(self, rate: Tensor, scene: Scene) -> Tensor:
         rain = self.select(rate, scene)
         squared = (rain / self.threshold).square()
-        pixels = _with_gradient((rain >= self.threshold).sum(), (squared / (1 + squared)).sum())
+        pixels = with_gradient_of((rain >= self.threshold).sum(), (squared / (1 + squared)).sum())
         return pixels * scene.pixel_km**2 / len(rain)
-
-
-def _tempered_mean(rain: Tensor) -> Tensor:
-    """The mean, with less of its gradient on the heaviest rain.
-
-    Rain grows in proportion to itself, so the plain gradient would mostly inflate the peaks.
-    """
-    mean = rain.detach().mean()
-    if not rain.requires_grad or mean == 0:
-        return rain.mean()
-    typical = rain.detach().square().mean() / mean
-    tempered = (rain / (1 + rain.detach() * (TEMPERING / typical))).mean()
-    return _with_gradient(mean, tempered * (mean / tempered.detach()))
-
-
-def _with_gradient(value: Tensor, smooth: Tensor) -> Tensor:
-    return value + (smooth - smooth.detach())

@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from prediff_guidance.constraint import Constraint, ConstraintError
+from prediff_guidance.constraint import Constraint, ConstraintError, with_gradient_of
 from prediff_guidance.scene import Scene
+
+KNEE_RATE = 0.5  # mm/h; logarithms of rain turn linear below this
 
 
 class WaterBudget(Constraint):
@@ -21,13 +23,18 @@ class WaterBudget(Constraint):
 
     def measure(self, rate: Tensor, scene: Scene) -> Tensor:
         carried, known = (part[: len(rate)] for part in scene.carried)
-        actual, expected = (self.select(rain * known, scene).sum(1) for rain in (rate, carried))
+        rain, expected = (
+            self.select(rate * known, scene),
+            self.select(carried * known, scene).sum(1),
+        )
+        # By the logarithm's gradient all rain changes by one factor, not the peaks alone.
+        actual = with_gradient_of(rain.sum(1), (rain / KNEE_RATE).log1p().sum(1))
         return _root_mean_square(actual - expected) / expected.mean().clamp_min(1e-6)
 
 
 @dataclass(frozen=True)
 class Continuity(Constraint):
-    """The residual of dR/dt + v . grad R = 0, averaged over blocks of `scale_km`.
+    """The residual of dR/dt + v . grad R = 0, smoothed to `scale_km`.
 
     It is the root mean square change of the rain along the motion in one step, as a share of the
     root mean square of the newest frame.
@@ -42,12 +49,29 @@ class Continuity(Constraint):
             raise ConstraintError(f"{self}: scale_km must be above 0")
 
     def measure(self, rate: Tensor, scene: Scene) -> Tensor:
-        latest, window = scene.latest.nan_to_num(0.0)[None], self.window(scene)
-        known = scene.carried[1][0] & scene.locate(self.region)
-        residual = (rate - scene.advect(torch.cat([latest, rate[:-1]])))[window.start : window.stop]
-        size = min(max(round(self.scale_km / scene.pixel_km), 1), *known.shape)
-        change, rain = (F.avg_pool2d(x * known, size, ceil_mode=True) for x in (residual, latest))
-        return _root_mean_square(change) / _root_mean_square(rain).clamp_min(1e-6)
+        known, window = scene.carried[1][0] & scene.locate(self.region), self.window(scene)
+        frames = torch.cat([scene.latest.nan_to_num(0.0)[None], rate])
+        usual = _root_mean_square(self._smooth(frames[:1] * known, scene)).clamp_min(1e-6)
+        frames = frames[window.start : window.stop + 1]
+        with torch.no_grad():
+            residual = (frames[1:] - scene.advect(frames[:-1])) * known
+            value = _root_mean_square(self._smooth(residual, scene)) / usual
+        if not rate.requires_grad:
+            return value
+        # The residual's own gradient creeps, a step at a time. The way to its zero is known:
+        # towards the first frame carried forward, in logarithms as the latents are.
+        exact = [frames[:1].detach()]
+        for frame in frames[1:].detach():
+            exact.append(torch.where(known, scene.advect(exact[-1]), frame))
+        ours, theirs = (
+            self._smooth(x, scene, 0.5).add(KNEE_RATE).log() for x in (frames, torch.cat(exact))
+        )
+        return with_gradient_of(value, _root_mean_square(ours - theirs))
+
+    def _smooth(self, fields: Tensor, scene: Scene, share: float = 1) -> Tensor:
+        pixels = max(share * self.scale_km / scene.pixel_km, 1)
+        size = [max(round(length / pixels), 1) for length in fields.shape[1:]]
+        return F.interpolate(fields[None], size, mode="bilinear", antialias=True)[0]
 
 
 def _root_mean_square(values: Tensor) -> Tensor:

@@ -147,20 +147,28 @@ class Scenario:
             elif window.start < stop < window.stop and values[hour] * values[-1] > 0:
                 # Part-way through a window, aim at the same multiple of the unguided value.
                 goals.append(goal.scaled(values[hour] / values[-1]))
-        longest = REACH_KM / (LATTICE * self.scene.pixel_km)
         guides.append(
             Guide(
                 denoiser,
                 goals,
                 lambda latents: so_far(block.render(latents)),
                 distilled=block.network.distilled,
-                covariance=partial(
-                    times_covariance, step_minutes=self.scene.step_minutes, longest=longest
-                ),
+                covariance=self._spread,
                 estimator=estimate if self.gradient == "alignment" else None,
             )
         )
         return guides[-1]
+
+    def _spread(self, gradient: Tensor) -> Tensor:
+        """The gradient times the noise's covariance, evened out by a square root.
+
+        Rain answers the noise exponentially, so a shift that follows the gradient in full piles up
+        on the heaviest cells. A flatter one widens the rain instead, and needs a third of the push.
+        """
+        longest = REACH_KM / (LATTICE * self.scene.pixel_km)
+        direction = times_covariance(gradient, self.scene.step_minutes, longest)
+        size = direction.abs()
+        return direction * size.add_(1e-3 * size.max() + 1e-30).rsqrt_()
 
     def _measure(self, field: np.ndarray) -> list[float]:
         rate = torch.from_numpy(field).to(self.rollout.block.device)

@@ -86,7 +86,9 @@ def estimate_motion(frames: np.ndarray) -> Motion:
     return Motion(first.velocity + _mean_flow(pairs, shape))
 
 
-def _mean_flow(pairs: list[tuple[np.ndarray, np.ndarray, int]], shape: tuple[int, ...]) -> np.ndarray:
+def _mean_flow(
+    pairs: list[tuple[np.ndarray, np.ndarray, int]], shape: tuple[int, ...]
+) -> np.ndarray:
     """The smoothed velocity from (older frame, newer frame, steps between them)."""
     rows, columns = lattice_shape(shape)
     # Weighted velocity and the weight itself, which are smoothed together.
