@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from prediff.errors import InputError as InputError
     from prediff.forecasting.constraint_file import load_constraints as load_constraints
+    from prediff.forecasting.forecast_file import open_forecast as open_forecast
     from prediff.forecasting.nowcaster import Nowcaster as Nowcaster
     from prediff.forecasting.registry import load_forecaster as load_forecaster
     from prediff.plots.ladder import plot_ladder as plot_ladder
-    from prediff.plots.overview import plot_overview as plot_overview
+    from prediff.plots.panels import plot_overview as plot_overview
+    from prediff.products.maps import product_maps as product_maps
+    from prediff.products.series import place_series as place_series
     from prediff.radar.series import open_radar as open_radar
     from prediff.radar.simulator import simulate_storm as simulate_storm
     from prediff.training.config import load_config as load_config
@@ -21,10 +24,13 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "prediff.errors": ["InputError"],
     "prediff.forecasting.constraint_file": ["load_constraints"],
+    "prediff.forecasting.forecast_file": ["open_forecast"],
+    "prediff.products.maps": ["product_maps"],
+    "prediff.products.series": ["place_series"],
     "prediff.forecasting.nowcaster": ["Nowcaster"],
     "prediff.forecasting.registry": ["load_forecaster"],
     "prediff.plots.ladder": ["plot_ladder"],
-    "prediff.plots.overview": ["plot_overview"],
+    "prediff.plots.panels": ["plot_overview"],
     "prediff.radar.series": ["open_radar"],
     "prediff.radar.simulator": ["simulate_storm"],
     "prediff.training.config": ["load_config"],

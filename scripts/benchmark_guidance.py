@@ -61,7 +61,7 @@ def intensity_figures(
     }
 
     # A square where the ensemble expects the most rain.
-    pixel_km = Grid(radar["y"].variable, radar["x"].variable).pixel_km
+    pixel_km = Grid.of(radar).pixel_km
     side = round(REGION_KM / pixel_km)
     wetness = cv2.blur(
         np.nan_to_num(ensemble).mean(axis=(0, 1)),

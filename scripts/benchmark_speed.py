@@ -84,10 +84,10 @@ def main() -> None:
         partial(model.forecast, radar, MEMBERS, lead), options.repeats
     )
 
-    list(Steps().sample(situation, 1, 1, 0))  # Its imports are not part of its computation.
+    Steps().whole_members(situation, 1, 1, 0)  # Its imports are not part of its computation.
     steps = {
         f"STEPS' computation, {workers} workers": median_seconds(
-            lambda workers=workers: list(Steps(workers).sample(situation, MEMBERS, LEADS, 0)),
+            partial(Steps(workers).whole_members, situation, MEMBERS, LEADS, 0),
             options.repeats,
         )
         for workers in sorted({1, 2, os.cpu_count() or 1})

@@ -60,7 +60,10 @@ def test_a_fault_is_one_message_and_leaves_the_older_file(command, tmp_path):
     (tmp_path / "out.nc").write_text("older")
     result = command("nowcast", "radar.h5", "-o", "out.nc", cwd=tmp_path)
     assert result.returncode == 1
-    assert result.stderr == "prediff: radar.h5: not a CF NetCDF, KNMI HDF5 or ODIM HDF5 file\n"
+    assert (
+        result.stderr
+        == "prediff: radar.h5: not a CF NetCDF, KNMI or ODIM HDF5, GRIB2, GeoTIFF or NumPy file\n"
+    )
     assert (tmp_path / "out.nc").read_text() == "older"
 
 
@@ -90,8 +93,8 @@ def test_an_interrupt_leaves_the_older_file(storm, tmp_path):
     class Interrupted(Persistence):
         deterministic = False
 
-        def sample(self, *arguments):
-            yield from super().sample(*arguments)
+        def sample(self, *arguments, **options):
+            yield from super().sample(*arguments, **options)
             raise KeyboardInterrupt
 
     (tmp_path / "out.nc").write_text("older")

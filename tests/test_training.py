@@ -77,7 +77,7 @@ def test_no_frame_of_a_validation_date_is_trained_on(archive):
 
     assert days(validation) == {"2000-01-02"} == set(map(str, held_out))
     assert days(training) == {f"2000-01-0{day}" for day in (1, 3, 4, 5, 6)}
-    assert len(split_by_date(open_archive(archive), 4, [], 1 / 3)[2]) == 2
+    assert len(split_by_date(open_archive(archive), 4, [date(1999, 1, 1)], 1 / 3)[2]) == 2
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from prediff.cli import demo, download, evaluate, nowcast, scenario, train
+from prediff.cli import demo, download, evaluate, nowcast, plot, products, scenario, train
 from prediff.errors import InputError
 
 app = typer.Typer(
@@ -20,6 +20,9 @@ for command in (
     demo.demo,
     nowcast.nowcast,
     scenario.scenario,
+    plot.plot,
+    products.products,
+    products.series,
     evaluate.evaluate,
     evaluate.leaderboard,
     train.train,

@@ -22,7 +22,7 @@ def demo(
     import xarray as xr
 
     from prediff.forecasting.nowcaster import Nowcaster
-    from prediff.plots.overview import plot_overview
+    from prediff.plots.panels import plot_overview
     from prediff.radar.simulator import simulate_storm
 
     model = Nowcaster.from_pretrained("default", device=device)

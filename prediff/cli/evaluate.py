@@ -55,7 +55,7 @@ def evaluate(
 ) -> None:
     """Score models on the same windows and pixels. An interrupted run resumes when repeated."""
     from prediff.evaluation import contestants, radar, referee, sevir, suite
-    from prediff.radar.readers import existing_paths
+    from prediff.radar.readers.files import existing_paths
 
     if [str(path) for path in data] == [suite.SUITE]:
         if not secret_seed:

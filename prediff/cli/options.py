@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -13,7 +14,22 @@ if TYPE_CHECKING:
     from prediff.forecasting.forecaster import Forecaster
 
 Inputs = Annotated[list[Path], Argument(help="Radar files or folders, in any order.")]
-NetcdfOutput = Annotated[Path, Option("--output", "-o", help="The NetCDF file to write.")]
+Forecast = Annotated[Path, Argument(help="A file of prediff nowcast or prediff scenario.")]
+DatasetOutput = Annotated[
+    Path, Option("--output", "-o", help="The NetCDF file to write, or a store ending in .zarr.")
+]
+Thresholds = Annotated[
+    list[float] | None,
+    Option(
+        help="A rate in mm/h to give probabilities for; repeat for more.",
+        show_default="0.1, 1, 5, 10",
+    ),
+]
+Importer = Annotated[
+    str | None, Option(help="A pysteps importer to read the input with, such as fmi_pgm.")
+]
+Step = Annotated[float | None, Option(help="Minutes between the frames of a .npy input.")]
+PixelKm = Annotated[float, Option(help="The pixel size of a .npy input.")]
 Members = Annotated[int, Option(help="Ensemble members.")]
 Lead = Annotated[float, Option(help="Minutes ahead.")]
 At = Annotated[
@@ -50,13 +66,48 @@ def open_context(forecaster: "Forecaster", inputs: list[Path], **options: Any) -
 
 
 def check_output(output: Path, inputs: list[Path]) -> None:
-    """Refuse to write over a folder, or over radar data that is being read."""
-    from prediff.radar.readers import list_files
+    """Refuse to write over a folder, or over radar data among the inputs."""
+    from prediff.radar.readers import scan_file
+    from prediff.radar.readers.files import list_files
+    from prediff.radar.readers.source import ReadOptions
 
-    if output.is_dir():
+    if output.is_dir() and output.suffix != ".zarr":
         raise InputError(f"{output}: is a folder; name the file to write")
-    if output.exists() and any(output.samefile(file) for file in list_files(inputs)):
-        raise InputError(f"{output}: is one of the inputs; write the result elsewhere")
+    if not output.exists() or not any(output.samefile(file) for file in list_files(inputs)):
+        return
+    with suppress(InputError):
+        if scan_file(output, ReadOptions()) is None:  # an earlier forecast
+            return
+    raise InputError(f"{output}: is one of the inputs; write the result elsewhere")
+
+
+def named_places(
+    forecast: "xr.Dataset", points: list[str], lonlats: list[str], files: list[Path]
+) -> dict[str, Any]:
+    from prediff.forecasting.regions import read_places
+    from prediff.radar.grid import Grid
+
+    def pair(text: str) -> list[float]:
+        with suppress(ValueError):
+            first, second = map(float, text.split(","))
+            return [first, second]
+        raise InputError(f"{text}: expected two numbers with a comma between them")
+
+    grid = Grid.of(forecast)
+    if lonlats and not (grid.mapping or grid.in_degrees):
+        raise InputError(
+            "the forecast has no projection, so --lonlat cannot be placed; use --point"
+        )
+    places: dict[str, Any] = {f"point {text}": pair(text) for text in points}
+    places |= {f"lonlat {text}": {"type": "Point", "coordinates": pair(text)} for text in lonlats}
+    for file in files:
+        places |= {
+            f"{name} ({file.stem})" if name in places else name: f
+            for name, f in read_places(file).items()
+        }
+    if not places:
+        raise InputError("give at least one of --point, --lonlat and --places")
+    return places
 
 
 def check_suffix(output: Path, *suffixes: str) -> None:

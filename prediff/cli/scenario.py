@@ -19,7 +19,7 @@ LADDER_SIGMAS, LADDER_MEMBERS = (-4, -2, 0, 2, 4), 3
 
 def scenario(
     inputs: options.Inputs,
-    output: options.NetcdfOutput,
+    output: options.DatasetOutput,
     sigma: Annotated[
         float | None, Option(help="Mean rain, in standard deviations above the unguided mean.")
     ] = None,
@@ -47,6 +47,9 @@ def scenario(
     units: options.Units = None,
     variable: options.Variable = None,
     zr: options.ZR = (200, 1.6),
+    importer: options.Importer = None,
+    step: options.Step = None,
+    pixel_km: options.PixelKm = 1,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     sampler: options.Sampler = "distilled",
@@ -56,6 +59,7 @@ def scenario(
         raise InputError("give exactly one of --sigma, --mean-rate, --total and --constraints")
     import xarray as xr
 
+    from prediff.forecasting.forecast_file import open_forecast
     from prediff.forecasting.nowcaster import Nowcaster
     from prediff.forecasting.scenario_summary import summarise
 
@@ -70,11 +74,19 @@ def scenario(
     nowcaster = Nowcaster.from_pretrained(
         model, device=device, precision=precision, sampler=sampler, batch_size=batch_size
     )
-    radar = options.open_context(nowcaster, inputs, at=at, units=units, variable=variable, zr=zr)
-    nowcaster.stream(radar, members, lead, seed, guidance=wanted, gradient=gradient).to_netcdf(
-        output
+    radar = options.open_context(
+        nowcaster,
+        inputs,
+        at=at,
+        units=units,
+        variable=variable,
+        zr=zr,
+        importer=importer,
+        step=step,
+        pixel_km=pixel_km,
     )
-    with xr.open_dataset(output) as written:
+    nowcaster.stream(radar, members, lead, seed, guidance=wanted, gradient=gradient).save(output)
+    with open_forecast(output) as written:
         print(summarise(written))
     if ladder:
         from prediff.plots.ladder import plot_ladder

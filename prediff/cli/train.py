@@ -12,9 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    config: Annotated[
-        str, Argument(help="A YAML file, or a shipped config: default, standard, tiny.")
-    ],
+    config: Annotated[str, Argument(help="A YAML file, or a shipped config: default or tiny.")],
     data: Annotated[list[Path], Option(help="A radar file or folder; repeat for more.")],
     output: Annotated[Path, Option("--output", "-o", help="The model folder to write.")],
     overrides: Annotated[

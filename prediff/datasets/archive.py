@@ -1,5 +1,6 @@
 """An index of a radar archive: which runs of frames can be trained on, and which are held out."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from prediff.errors import InputError
-from prediff.radar.readers import Paths, scan_paths
-from prediff.radar.readers.source import Source
+from prediff.radar.readers import scan_paths
+from prediff.radar.readers.files import Paths
+from prediff.radar.readers.source import ReadOptions, Source
 from prediff.radar.series import Series
 
+logger = logging.getLogger(__name__)
 SHORTEST_FUTURE = 2
 EVENT_FRAMES = 16
 SOURCE_BALANCE = 0.4  # A producer is drawn in proportion to its frames to this power.
@@ -61,7 +64,7 @@ def open_archive(
     """Sort files into series. Those of a series share a folder, grid and units, but no time."""
     groups: dict[tuple[object, ...], list[list[Source]]] = defaultdict(list)
     taken: dict[int, set[np.datetime64]] = defaultdict(set)
-    for source in scan_paths(paths, variable):
+    for source in scan_paths(paths, ReadOptions(units, variable)):
         kind = (Path(source.name).parent, source.grid.shape, source.units, source.period_hours)
         candidates = groups[*kind, _event_of(source)]
         for group in candidates:
@@ -94,11 +97,12 @@ def unbroken_runs(series: Series, labels: np.ndarray, shortest: int) -> list[Run
 def split_by_date(
     archive: Sequence[Series], context_frames: int, dates: Iterable[date], share: float
 ) -> tuple[Split, Split, list[date]]:
-    """Training and validation runs, and the dates held out: `dates`, or else an even `share`."""
+    """Training and validation runs, and the dates held out: any of `dates`, or else a `share`."""
     days = np.unique(np.concatenate([series.times.astype("datetime64[D]") for series in archive]))
-    held_out = np.array(list(dates), "datetime64[D]")
-    if absent := [str(day) for day in np.setdiff1d(held_out, days)]:
-        raise InputError(f"the data has no frames on validation dates {', '.join(absent)}")
+    listed = np.array(list(dates), "datetime64[D]")
+    held_out = np.intersect1d(listed, days) if len(days) > 1 else days[:0]
+    if absent := [str(day) for day in np.setdiff1d(listed, days)]:
+        logger.info("the data has no frames on the config's validation dates %s", ", ".join(absent))
     if not len(held_out) and share and len(days) > 1:
         count = min(max(round(share * len(days)), 1), len(days) - 1)
         held_out = days[((np.arange(count) + 0.5) * len(days) / count).astype(int)]

@@ -8,8 +8,8 @@ import numpy as np
 from prediff.datasets.archive import SHORTEST_FUTURE, Run, Split
 from prediff.diffusion.model import block_leads
 from prediff.errors import InputError
+from prediff.radar.grid import Region
 from prediff.radar.moving_frame import mend
-from prediff.radar.readers.source import Region
 
 # Pixel size against the archive's: how often, and how the frames are resampled.
 ZOOMS = {

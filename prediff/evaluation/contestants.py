@@ -61,11 +61,8 @@ def from_forecaster(forecaster: Forecaster, quantity: Quantity) -> Contestant:
         rain = request.context.copy(data=quantity.to_rain(request.context.values))
         rain.encoding["source"] = request.window_id
         situation = read_situation(rain, forecaster.context_frames, units="mm/h")
-        members = 1 if forecaster.deterministic else request.members
-        fields = forecaster.sample(situation, members, request.leads, request.seed)
-        return np.stack([quantity.from_rain(field) for field in fields])[
-            (..., *situation.grid.north_up)
-        ]
+        members = forecaster.whole_members(situation, request.members, request.leads, request.seed)
+        return quantity.from_rain(members)
 
     about = forecaster.provenance()
     if (

@@ -6,6 +6,7 @@ import numpy as np
 
 from prediff.forecasting.forecaster import Forecaster
 from prediff.forecasting.situation import Situation
+from prediff.radar.boxes import Box
 
 
 class Persistence(Forecaster):
@@ -15,9 +16,9 @@ class Persistence(Forecaster):
     deterministic = True
 
     def sample(
-        self, situation: Situation, members: int, leads: int, seed: int
+        self, situation: Situation, box: Box, members: int, leads: int, seed: int
     ) -> Iterator[np.ndarray]:
-        yield np.repeat(situation.frames[-1:], leads, axis=0)
+        yield np.repeat(situation.frames[-1:, *box.region], leads, axis=0)
 
 
 class Extrapolation(Forecaster):
@@ -27,6 +28,6 @@ class Extrapolation(Forecaster):
     deterministic = True
 
     def sample(
-        self, situation: Situation, members: int, leads: int, seed: int
+        self, situation: Situation, box: Box, members: int, leads: int, seed: int
     ) -> Iterator[np.ndarray]:
-        yield situation.extrapolate(leads)
+        yield situation.extrapolate(leads, box)

@@ -1,21 +1,19 @@
-"""An ensemble in the making, and its layout as a Dataset or file."""
+"""The layout of a forecast: members, probabilities, and where the rain is unknown."""
 
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from prediff.atomic import atomic_write
 from prediff.errors import InputError
 from prediff.forecasting.situation import Situation
 from prediff.progress import progress_bar
-from prediff.radar.grid import GRID_MAPPING
-from prediff.radar.netcdf import ImageVariable, write_netcdf
-from prediff.radar.readers import FORECAST_ATTRIBUTE
+from prediff.radar.boxes import Box
+from prediff.radar.output import ImageStream
+from prediff.radar.output.images import ImageVariable, Piece
+from prediff.radar.readers.source import FORECAST_ATTRIBUTE
 from prediff.radar.series import RATE_ATTRS
 
 FORMAT_VERSION = 1
@@ -25,127 +23,112 @@ DEFAULT_THRESHOLDS = (0.1, 1.0, 5.0, 10.0)
 RATE_STEP = np.float32(1 / 64)
 
 RATES = ImageVariable(
-    "precip_intensity", "realization", RATE_ATTRS | {"long_name": "rain rate"}, RATE_STEP
+    "precip_intensity", ("realization", "time"), RATE_ATTRS | {"long_name": "rain rate"}, RATE_STEP
 )
 PROBABILITY = ImageVariable(
     "exceedance_probability",
-    "threshold",
+    ("threshold", "time"),
     {"long_name": "share of members with a rain rate at or above the threshold", "units": "1"},
 )
-INFLOW_ATTRS = {
-    "long_name": "whether the rain here comes from outside radar coverage",
-    "comment": "Where set, no observation stands behind the forecast; treat it as unknown.",
-    "flag_values": np.array([0, 1], np.int8),
-    "flag_meanings": "observed unobserved",
-}
+INFLOW = ImageVariable(
+    "unobserved_inflow",
+    ("time",),
+    {
+        "long_name": "whether the rain here comes from outside radar coverage",
+        "comment": "Where set, no observation stands behind the forecast; treat it as unknown.",
+        "flag_values": np.array([0, 1], np.int8),
+        "flag_meanings": "observed unobserved",
+    },
+    dtype="i1",
+)
 
 
-class Ensemble:
-    """Members that are made as they are consumed, once, by `to_dataset` or `to_netcdf`.
+def ensemble_stream(
+    situation: Situation,
+    fields: Callable[[Box], Iterator[np.ndarray]],
+    tiles: list[Box],
+    members: int,
+    leads: int,
+    thresholds: Sequence[float],
+    attrs: dict[str, Any],
+    footer: Callable[[], xr.Dataset] = xr.Dataset,
+) -> ImageStream:
+    """`fields` yields each member of a north-up box; `tiles` are in the input's orientation."""
+    levels = checked_levels(thresholds, "thresholds")
+    grid = situation.grid
 
-    `report` gives the variables that are known only after the last member.
-    """
+    def pieces() -> Iterator[Piece]:
+        with progress_bar("forecasting") as show:
+            for number, tile in enumerate(tiles):
+                box = tile.mirrored(grid.shape, grid.north_up)
+                for variable, index, images in _tile(
+                    situation, box, fields(box), members, leads, levels
+                ):
+                    yield Piece(variable, index, tile.region, images[(..., *grid.north_up)])
+                    if variable is RATES:
+                        show((number + (index[0] + 1) / members) / len(tiles))
 
-    def __init__(
-        self,
-        situation: Situation,
-        fields: Iterator[np.ndarray],
-        members: int,
-        leads: int,
-        thresholds: Sequence[float],
-        attrs: dict[str, Any],
-        report: Callable[[], xr.Dataset] = xr.Dataset,
-    ) -> None:
-        self.thresholds = np.unique(np.asarray(thresholds, np.float64))
-        if not (np.isfinite(self.thresholds) & (self.thresholds > 0)).all():
-            raise InputError(f"thresholds must be rates above 0 mm/h, not {list(thresholds)}")
-        self.situation, self.members, self.leads = situation, members, leads
-        self._fields, self._attrs, self._report = fields, attrs, report
-        self._variables = [RATES, PROBABILITY] if len(self.thresholds) else [RATES]
-        self._as_input = (slice(None), *situation.grid.north_up)
+    variables = [RATES, INFLOW, *([PROBABILITY] if len(levels) else [])]
+    header = _header(situation, members, leads, levels).assign_attrs(attrs)
+    return ImageStream(header, variables, tiles[0].shape, pieces(), footer)
 
-    def __str__(self) -> str:
-        situation, (rows, columns) = self.situation, self.situation.grid.shape
-        return (
-            f"{self.members} x {self.leads} x {rows} x {columns} (member, lead, y, x), "
-            f"every {situation.step_minutes:g} min from {situation.start} UTC"
-        )
 
-    def to_dataset(self) -> xr.Dataset:
-        dataset = self._header()
-        arrays = {
-            variable.name: np.empty([dataset.sizes[name] for name in variable.dims], np.float32)
-            for variable in self._variables
-        }
-        for variable, index, images in self._images():
-            arrays[variable.name][index] = images
-        mapping = self._mapping()
-        return dataset.assign(self._report()).assign(
-            {v.name: (v.dims, arrays[v.name], v.attrs | mapping) for v in self._variables}
-        )
+def checked_levels(values: Sequence[float], name: str) -> np.ndarray:
+    levels = np.unique(np.asarray(values, np.float64))
+    if not (np.isfinite(levels) & (levels > 0)).all():
+        raise InputError(f"{name} must be above 0, not {list(values)}")
+    return levels
 
-    def to_netcdf(self, path: str | PathLike[str]) -> None:
-        """Write member by member, so that memory does not grow with their number."""
-        with atomic_write(Path(path)) as temporary:
-            write_netcdf(temporary, self._header(), self._variables, self._images(), self._report)
 
-    def _images(self) -> Iterator[tuple[ImageVariable, int, np.ndarray]]:
-        """Each member and then each probability, as (time, y, x) in the input's orientation."""
-        coverage = np.where(self.situation.coverage, np.float32(RATE_STEP), np.nan)
-        counts = np.zeros((len(self.thresholds), self.leads, *coverage.shape), np.uint16)
-        unknown = np.zeros(counts.shape[1:], bool)
-        with progress_bar("members") as show:
-            for member, field in zip(range(self.members), self._fields, strict=True):
-                rates = np.empty(field.shape, np.float32)
-                for lead, rate in enumerate(rates):  # A frame at a time stays in the cache.
-                    np.rint(np.multiply(field[lead], 1 / RATE_STEP, out=rate), out=rate)
-                    rate *= coverage
-                    unknown[lead] |= np.isnan(rate)
-                    for count, threshold in zip(counts[:, lead], self.thresholds, strict=True):
-                        count += rate >= np.float32(threshold)
-                yield RATES, member, rates[self._as_input]
-                show((member + 1) / self.members)
-        for index, count in enumerate(counts):
-            share = np.where(unknown, np.nan, count / np.float32(self.members))
-            yield PROBABILITY, index, share[self._as_input]
+def _tile(
+    situation: Situation,
+    box: Box,
+    fields: Iterator[np.ndarray],
+    members: int,
+    leads: int,
+    thresholds: np.ndarray,
+) -> Iterator[tuple[ImageVariable, tuple[int, ...], np.ndarray]]:
+    covered = situation.coverage[box.region]
+    step_or_nan = np.where(covered, RATE_STEP, np.nan)
+    counts = np.zeros((len(thresholds), leads, *box.shape), np.min_scalar_type(members))
+    unknown = np.zeros(counts.shape[1:], bool)
+    for member, field in zip(range(members), fields, strict=True):
+        rates = np.empty(field.shape, np.float32)
+        for lead, rate in enumerate(rates):  # A frame at a time stays in the cache.
+            np.rint(np.multiply(field[lead], 1 / RATE_STEP, out=rate), out=rate)
+            rate *= step_or_nan
+            unknown[lead] |= np.isnan(rate)
+            for count, threshold in zip(counts[:, lead], thresholds, strict=True):
+                count += (rate >= np.float32(threshold)).view(np.uint8)
+        yield RATES, (member,), rates
+    for index, count in enumerate(counts):
+        yield PROBABILITY, (index,), np.where(unknown, np.nan, count / np.float32(members))
+    yield INFLOW, (), np.isnan(situation.extrapolate(leads, box)) & covered
 
-    def _mapping(self) -> dict[str, str]:
-        return {"grid_mapping": GRID_MAPPING} if self.situation.grid.mapping else {}
 
-    def _header(self) -> xr.Dataset:
-        situation = self.situation
-        periods = situation.step * np.arange(1, self.leads + 1)
-        inflow = np.isnan(situation.extrapolate(self.leads)) & situation.coverage
-        coords = {
-            "realization": (
-                "realization",
-                np.arange(self.members, dtype=np.int32),
-                {"standard_name": "realization", "units": "1"},
-            ),
-            "time": ("time", situation.start + periods, {"standard_name": "time"}),
-            "forecast_reference_time": (
-                (),
-                situation.start,
-                {"standard_name": "forecast_reference_time"},
-            ),
-            "forecast_period": ("time", periods, {"standard_name": "forecast_period"}),
-            **situation.grid.coords,
-        }
-        if len(self.thresholds):
-            coords["threshold"] = ("threshold", self.thresholds, RATE_ATTRS)
-        attrs = {
-            "Conventions": "CF-1.8",
-            "title": "Ensemble precipitation nowcast",
-            "history": f"Made by prediff {version('prediff')}",
-            "prediff_version": version("prediff"),
-            FORECAST_ATTRIBUTE: np.int32(FORMAT_VERSION),
-            **self._attrs,
-            "missing_context_times": " ".join(map(str, situation.missing_times)),
-            "invalid_input_pixels": situation.invalid_pixels,
-        }
-        flag = (
-            ("time", "y", "x"),
-            inflow[self._as_input].astype(np.int8),
-            INFLOW_ATTRS | self._mapping(),
-        )
-        return xr.Dataset({"unobserved_inflow": flag}, coords, attrs)
+def _header(situation: Situation, members: int, leads: int, thresholds: np.ndarray) -> xr.Dataset:
+    periods = situation.step * np.arange(1, leads + 1)
+    numbers = np.arange(members, dtype=np.int32)
+    coords = {
+        "realization": ("realization", numbers, {"standard_name": "realization", "units": "1"}),
+        "time": ("time", situation.start + periods, {"standard_name": "time"}),
+        "forecast_reference_time": (
+            (),
+            situation.start,
+            {"standard_name": "forecast_reference_time"},
+        ),
+        "forecast_period": ("time", periods, {"standard_name": "forecast_period"}),
+        **situation.grid.coords,
+    }
+    if len(thresholds):
+        coords["threshold"] = ("threshold", thresholds, RATE_ATTRS)
+    attrs = {
+        "Conventions": "CF-1.9",
+        "title": "Ensemble precipitation nowcast",
+        "history": f"Made by prediff {version('prediff')}",
+        "prediff_version": version("prediff"),
+        FORECAST_ATTRIBUTE: FORMAT_VERSION,
+        "missing_context_times": " ".join(map(str, situation.missing_times)),
+        "invalid_input_pixels": situation.invalid_pixels,
+    }
+    return xr.Dataset(coords=coords, attrs=attrs)

@@ -3,14 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from prediff.errors import InputError
-from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS, Ensemble
+from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS, ensemble_stream
 from prediff.forecasting.situation import Situation, read_situation
+from prediff.radar.boxes import Box, split_evenly
+from prediff.radar.output import ImageStream
 from prediff.radar.series import Time
 
 MAX_MEMBERS = 1000
@@ -21,13 +24,14 @@ class Forecaster(ABC):
     name: str
     context_frames = 4
     deterministic = False
+    tile_pixels: int | None = 1024  # Larger grids are forecast in tiles of at most this side.
     trained_on: list[str] | None = None  # the producers of the training data, for a trained model
 
     @abstractmethod
     def sample(
-        self, situation: Situation, members: int, leads: int, seed: int
+        self, situation: Situation, box: Box, members: int, leads: int, seed: int
     ) -> Iterator[np.ndarray]:
-        """Yield each member as (lead, y, x) in mm/h, north up."""
+        """Yield each member as (lead, y, x) in mm/h, in a box of the north-up grid."""
 
     def provenance(self) -> dict[str, Any]:
         """What identifies this forecaster in the files that it makes."""
@@ -54,7 +58,7 @@ class Forecaster(ABC):
         thresholds: Sequence[float] = DEFAULT_THRESHOLDS,
         at: Time | None = None,
         units: str | None = None,
-    ) -> Ensemble:
+    ) -> ImageStream:
         """An ensemble whose members are made one by one, as they are written or collected.
 
         Args:
@@ -66,19 +70,39 @@ class Forecaster(ABC):
             at: The time (UTC) of the last frame to use; by default the newest.
             units: The units of `radar`, if it states none.
         """
-        situation, leads = self._prepare(radar, members, lead, seed, at, units)
+        situation, leads = self.prepare(radar, members, lead, seed, at, units)
         members = 1 if self.deterministic else members
-        fields, attrs = self.sample(situation, members, leads, seed), self.provenance()
-        return Ensemble(situation, fields, members, leads, thresholds, attrs | {"seed": seed})
+        fields = partial(self.sample, situation, members=members, leads=leads, seed=seed)
+        attrs = self.provenance() | {"seed": seed}
+        return ensemble_stream(
+            situation, fields, self._tiles(situation), members, leads, thresholds, attrs
+        )
 
-    def _prepare(
+    def whole_members(
+        self, situation: Situation, members: int, leads: int, seed: int
+    ) -> np.ndarray:
+        """All members (member, lead, y, x) in mm/h, in the input's orientation and unrounded."""
+        grid, members = situation.grid, 1 if self.deterministic else members
+        rain = np.empty((members, leads, *grid.shape), np.float32)
+        for box in self._tiles(situation):
+            for member, field in enumerate(self.sample(situation, box, members, leads, seed)):
+                rain[member, :, *box.region] = field
+        return rain[(..., *grid.north_up)]
+
+    def _tiles(self, situation: Situation) -> list[Box]:
+        shape = situation.grid.shape
+        if self.tile_pixels is None or math.prod(shape) <= self.tile_pixels**2:
+            return [Box.of(shape)]
+        return split_evenly(shape, self.tile_pixels)
+
+    def prepare(
         self,
         radar: xr.DataArray | xr.Dataset,
         members: int,
         lead: float,
         seed: int,
-        at: Time | None,
-        units: str | None,
+        at: Time | None = None,
+        units: str | None = None,
     ) -> tuple[Situation, int]:
         """Check a request, and return its situation and number of leads."""
         if not 1 <= members <= MAX_MEMBERS:

@@ -1,6 +1,8 @@
 """The trained model as a forecaster."""
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -12,18 +14,21 @@ from prediff.diffusion.folder import load_model
 from prediff.diffusion.model import LatentDiffusion, SamplerName
 from prediff.errors import InputError
 from prediff.forecasting.block import Block
-from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS, Ensemble
+from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS, ensemble_stream
 from prediff.forecasting.forecaster import Forecaster
 from prediff.forecasting.rollout import Rollout
 from prediff.forecasting.scenario import Gradient, Scenario
 from prediff.forecasting.situation import Situation
 from prediff.hardware import Precision, choose_device, keep_freed_memory, uses_bfloat16
+from prediff.radar.boxes import Box
+from prediff.radar.output import ImageStream
 from prediff.radar.series import Time
 from prediff_guidance import Constraint
 
 STEP_MINUTES = (2, 20)
 PIXEL_KM = (0.2, 6)
 GPU_BATCH_PIXELS = 2**26
+MAX_SCENARIO_PIXELS = 4_500_000  # Gradients cannot be tiled, and take about 3 kB a pixel.
 
 
 class Nowcaster(Forecaster):
@@ -39,6 +44,7 @@ class Nowcaster(Forecaster):
         precision: Precision = "auto",
         sampler: SamplerName = "distilled",
         batch_size: int | None = None,
+        tile_pixels: int | None = Forecaster.tile_pixels,
     ) -> None:
         if sampler not in get_args(SamplerName):
             raise InputError(f"sampler must be {' or '.join(get_args(SamplerName))}, not {sampler}")
@@ -47,7 +53,7 @@ class Nowcaster(Forecaster):
         self.device = choose_device(device)
         self.bfloat16 = uses_bfloat16(precision, self.device)
         self.model, self.name, self.checksum = model.to(self.device), name, checksum
-        self.sampler, self.batch_size = sampler, batch_size
+        self.sampler, self.batch_size, self.tile_pixels = sampler, batch_size, tile_pixels
         self.context_frames = model.spec.denoiser.context_frames
         keep_freed_memory()
 
@@ -60,6 +66,7 @@ class Nowcaster(Forecaster):
             precision: "auto" (bfloat16 where the hardware has it), "float32" or "bfloat16".
             sampler: "distilled", or the slower "multistep" that it was distilled from.
             batch_size: Members made at once; by default one on a CPU, and more on a GPU.
+            tile_pixels: The longest side of the tiles that a larger grid is made in; None for none.
         """
         model, manifest = load_model(name)
         label = (
@@ -75,10 +82,14 @@ class Nowcaster(Forecaster):
         return super().provenance() | {"model_checksum": self.checksum, "sampler": self.sampler}
 
     def sample(
-        self, situation: Situation, members: int, leads: int, seed: int
+        self, situation: Situation, box: Box, members: int, leads: int, seed: int
     ) -> Iterator[np.ndarray]:
-        rollout = self._rollout(situation, leads, seed)
-        size = self.batch_size or self._default_batch_size(rollout.block)
+        _check_scale(situation)
+        if not situation.coverage[box.region].any():
+            yield from repeat(np.zeros((leads, *box.shape), np.float32), members)
+            return
+        rollout = Rollout(self.model, self.sampler, situation, box, leads, seed, self.bfloat16)
+        size = self.batch_size or self._default_batch_size(rollout.blocks[0])
         for first in range(0, members, size):
             yield from rollout.members(range(members)[first : first + size])
 
@@ -94,7 +105,7 @@ class Nowcaster(Forecaster):
         thresholds: Sequence[float] = DEFAULT_THRESHOLDS,
         at: Time | None = None,
         units: str | None = None,
-    ) -> Ensemble:
+    ) -> ImageStream:
         """As `Forecaster.stream`; with `guidance`, a scenario whose members meet the constraints.
 
         `gradient` says how the way to a constraint is found: through the "denoiser" and decoder,
@@ -105,19 +116,32 @@ class Nowcaster(Forecaster):
                 radar, members, lead, seed, thresholds=thresholds, at=at, units=units
             )
         constraints = [guidance] if isinstance(guidance, Constraint) else list(guidance)
-        situation, leads = self._prepare(radar, members, lead, seed, at, units)
-        scenario = Scenario(self._rollout(situation, leads, seed), constraints, members, gradient)
+        situation, leads = self.prepare(radar, members, lead, seed, at, units)
+        _check_scale(situation)
+        whole = Box.of(situation.grid.shape)
+        if math.prod(whole.shape) > MAX_SCENARIO_PIXELS:
+            raise InputError(
+                f"{situation.name}: a scenario takes at most {MAX_SCENARIO_PIXELS:,} pixels; "
+                "cut the radar to the area of interest first"
+            )
+        rollout = Rollout(self.model, self.sampler, situation, whole, leads, seed, self.bfloat16)
+        scenario = Scenario(rollout, constraints, members, gradient)
         attrs = self.provenance() | {
             "title": "Precipitation scenario, not a forecast",
             "seed": seed,
             "guidance": "; ".join(map(str, constraints)),
             "guidance_gradient": gradient,
         }
-        return Ensemble(situation, scenario.fields(), members, leads, (), attrs, scenario.report)
-
-    def _rollout(self, situation: Situation, leads: int, seed: int) -> Rollout:
-        _check_scale(situation)
-        return Rollout(self.model, self.sampler, situation, leads, seed, self.bfloat16)
+        return ensemble_stream(
+            situation,
+            lambda _: scenario.fields(),
+            [whole],
+            members,
+            leads,
+            (),
+            attrs,
+            scenario.report,
+        )
 
     def _default_batch_size(self, block: Block) -> int:
         pixels = block.leads * block.canvas.shape[0] * block.canvas.shape[1]

@@ -14,6 +14,7 @@ from torch import Tensor
 from prediff.diffusion.noise import times_covariance
 from prediff.diffusion.sampler import Denoiser
 from prediff.errors import InputError
+from prediff.forecasting.block import Block
 from prediff.forecasting.ensemble import RATE_STEP
 from prediff.forecasting.regions import region_mask
 from prediff.forecasting.rollout import Rollout
@@ -43,7 +44,7 @@ class Scenario:
                 )
         self.rollout, self.constraints, self.members = rollout, constraints, members
         self.gradient, self._masks = gradient, dict[int, Tensor]()
-        situation, device = rollout.situation, rollout.block.device
+        situation, device = rollout.situation, rollout.blocks[0].device
         self.scene = Scene(
             torch.from_numpy(np.where(situation.coverage, situation.frames[-1], np.nan)).to(device),
             torch.from_numpy(to_pixels(situation.motion.velocity, situation.grid.shape)).to(device),
@@ -61,7 +62,11 @@ class Scenario:
 
         # Each measure (member, block, constraint) of the unguided rain up to the end of each block.
         numbers = range(max(members, REFERENCE_MEMBERS))
-        ends = range(rollout.block.leads, rollout.leads + rollout.block.leads, rollout.block.leads)
+        ends = range(
+            rollout.blocks[0].leads,
+            rollout.leads + rollout.blocks[0].leads,
+            rollout.blocks[0].leads,
+        )
         fields = (rollout.members(range(number, number + 1))[0] for number in numbers)
         self._unguided = np.array(
             [[self._measure(field[:end]) for end in ends] for field in fields]
@@ -123,11 +128,12 @@ class Scenario:
         self,
         member: int,
         guides: list[Guide],
+        block: Block,
         denoiser: Denoiser,
         context: Context,
         before: list[np.ndarray],
     ) -> Denoiser:
-        block, hour = self.rollout.block, len(before)
+        hour = len(before)
         done = [torch.from_numpy(rain[0]).to(block.device) for rain in before]
 
         def so_far(rain: Tensor) -> Tensor:
@@ -171,7 +177,7 @@ class Scenario:
         return direction * size.add_(1e-3 * size.max() + 1e-30).rsqrt_()
 
     def _measure(self, field: np.ndarray) -> list[float]:
-        rate = torch.from_numpy(field).to(self.rollout.block.device)
+        rate = torch.from_numpy(field).to(self.rollout.blocks[0].device)
         return [
             constraint.measure(rate, self.scene).item() if window.start < len(rate) else math.nan
             for constraint, window in zip(self.constraints, self._windows, strict=True)
@@ -203,20 +209,18 @@ class Scenario:
             grid, covered = situation.grid, situation.coverage
             mask = covered if region is None else region_mask(region, grid)[grid.north_up]
             if not (mask & covered).any():
-                x, y = (
-                    f"{axis.values.min():.7g} to {axis.values.max():.7g}"
-                    for axis in (grid.x, grid.y)
-                )
                 raise InputError(
                     f"{situation.name}: the region has no pixel with radar coverage, so no value "
-                    f"can be reached; the grid's x runs from {x}, and its y from {y}"
+                    f"can be reached; {grid.extent}"
                 )
             if (mask & ~covered).any():
                 logger.warning(
                     "only the %.0f%% of the region that has coverage counts",
                     100 * covered[mask].mean(),
                 )
-            self._masks[id(region)] = torch.from_numpy(mask & covered).to(self.rollout.block.device)
+            self._masks[id(region)] = torch.from_numpy(mask & covered).to(
+                self.rollout.blocks[0].device
+            )
         return self._masks[id(region)]
 
 

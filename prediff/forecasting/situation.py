@@ -2,21 +2,28 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
 from prediff.errors import InputError
+from prediff.radar.boxes import Box
 from prediff.radar.grid import Grid
-from prediff.radar.motion import Motion, displaced_pixels, estimate_motion, read_pixels
+from prediff.radar.motion import (
+    LATTICE,
+    Motion,
+    displaced_pixels,
+    estimate_motion,
+    read_pixels,
+    to_lattice,
+)
 from prediff.radar.moving_frame import CLUTTER_RATE, mend
 from prediff.radar.readers.cf import scan_dataset
 from prediff.radar.series import Series, Time
 
 logger = logging.getLogger(__name__)
-MAX_SIDE_PIXELS = 16_000
 
 
 @dataclass(frozen=True)
@@ -30,29 +37,48 @@ class Situation:
     start: np.datetime64
     step: np.timedelta64
     invalid_pixels: int = 0
+    known_motion: Motion | None = None
+    _origins: dict[tuple[int, Box], Box] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def step_minutes(self) -> float:
         return float(self.step / np.timedelta64(1, "m"))
 
-    @property
+    @cached_property
     def missing_times(self) -> list[np.datetime64]:
         ages = np.flatnonzero(np.isnan(self.frames[::-1]).all(axis=(1, 2)))
         return list(self.start - ages[::-1] * self.step)
 
     @cached_property
     def motion(self) -> Motion:
-        return estimate_motion(self.frames)
+        return self.known_motion or estimate_motion(self.frames)
 
-    def upstream(self, leads: int) -> Iterator[np.ndarray]:
-        """For each lead, the (x, y) pixel where each pixel's rain was at the start time."""
-        shape = self.grid.shape
-        for displacement in self.motion.trace((0, 0), shape, -leads)[1:]:
-            yield displaced_pixels(displacement, (0, 0), shape)
+    def upstream(self, leads: int, box: Box) -> Iterator[np.ndarray]:
+        """For each lead, the (x, y) pixel where each pixel of a box had its rain at the start."""
+        wider = box.snapped(LATTICE).grown(LATTICE)  # so that no box changes the interpolation
+        for displacement in self.motion.trace(wider.origin, wider.shape, -leads)[1:]:
+            pixels = displaced_pixels(displacement, wider.origin, wider.shape)
+            yield np.ascontiguousarray(pixels[box.within(wider).region])
 
-    def extrapolate(self, leads: int) -> np.ndarray:
+    def origins(self, leads: int, box: Box) -> Box:
+        """Where all rain was at the start that reaches a covered pixel of a box within `leads`."""
+        if (leads, box) not in self._origins:
+            cells = box.snapped(LATTICE)
+            covered = self._covered_cells[cells.coarsened(LATTICE).region]
+            corners = LATTICE * np.argwhere(covered) + cells.origin
+            path = self.motion.trace(cells.origin, cells.shape, -leads)[1:]
+            low = np.floor(corners + path.min(0)[covered][:, ::-1]).min(0)
+            high = np.ceil(corners + path.max(0)[covered][:, ::-1]).max(0) + LATTICE
+            self._origins[leads, box] = Box(*map(int, (*low, *high))).grown(1)
+        return self._origins[leads, box]
+
+    def extrapolate(self, leads: int, box: Box) -> np.ndarray:
         """The newest frame carried along the motion; NaN where rain comes from unseen places."""
-        return np.stack([read_pixels(self.frames[-1], pixels) for pixels in self.upstream(leads)])
+        return np.stack([read_pixels(self.frames[-1], at) for at in self.upstream(leads, box)])
+
+    @cached_property
+    def _covered_cells(self) -> np.ndarray:
+        return to_lattice(self.coverage.astype(np.float32)) > 0
 
 
 def read_situation(
@@ -66,8 +92,6 @@ def read_situation(
     name = radar.encoding.get("source", "the radar array")
     dataset = radar if isinstance(radar, xr.Dataset) else radar.to_dataset(name="radar")
     series = Series([scan_dataset(dataset, None, name)], at=at, units=units)
-    if max(series.grid.shape) > MAX_SIDE_PIXELS:
-        raise InputError(f"{name}: the grid is over the limit of {MAX_SIDE_PIXELS} pixels a side")
     start, step = series.times[-1], _step(series, frames)
 
     steps_back = (start - series.times) / step
@@ -76,7 +100,8 @@ def read_situation(
     rates, invalid = series.read(positions.tolist())
     rates = rates[(slice(None), *series.grid.north_up)]
     context = np.full((frames, *series.grid.shape), np.nan, np.float32)
-    context[frames - 1 - ages[positions]] = [mend(frame) for frame in rates]
+    for age, frame in zip(ages[positions], rates, strict=True):
+        context[-1 - age] = mend(frame)
     invalid += int(np.count_nonzero(rates > CLUTTER_RATE)) + radar.attrs.get("invalid_pixels", 0)
     situation = Situation(name, context, np.isfinite(rates[-1]), series.grid, start, step, invalid)
 

@@ -3,13 +3,14 @@
 import contextlib
 import io
 from collections.abc import Iterator
-from importlib.util import find_spec
 
 import numpy as np
 
 from prediff.errors import InputError
+from prediff.extras import import_extra
 from prediff.forecasting.forecaster import Forecaster
 from prediff.forecasting.situation import Situation
+from prediff.radar.boxes import Box
 
 RAIN_THRESHOLD_DB = -10.0  # 0.1 mm/h
 DRY_DB = -15.0
@@ -20,16 +21,16 @@ class Steps(Forecaster):
 
     name = "steps"
     context_frames = 3
+    tile_pixels = None
 
     def __init__(self, workers: int = 1) -> None:
-        if not find_spec("pysteps"):
-            raise InputError("the model 'steps' needs pysteps: pip install pysteps")
+        import_extra("pysteps", "pysteps", "the model 'steps'")
         self.workers = workers
 
     def sample(
-        self, situation: Situation, members: int, leads: int, seed: int
+        self, situation: Situation, box: Box, members: int, leads: int, seed: int
     ) -> Iterator[np.ndarray]:
-        rain = situation.frames[-self.context_frames :].astype(np.float64)
+        rain = situation.frames[-self.context_frames :, *box.region].astype(np.float64)
         if np.isnan(rain).all(axis=(1, 2)).any():
             raise InputError(f"{situation.name}: STEPS needs the last three frames, with no gap")
         decibels = np.where(rain < 0.1, DRY_DB, 10 * np.log10(np.maximum(rain, 0.1)))

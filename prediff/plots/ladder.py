@@ -37,7 +37,7 @@ def plot_ladder(rungs: Mapping[str, xr.Dataset | None], path: str | PathLike[str
         for axes, member in zip(column, rung["precip_intensity"], strict=True):
             image = draw_rain(axes, member[-1])
             hatch(axes, rung["unobserved_inflow"][-1])
-    for number, axes in enumerate(panels[:, 0], 1):
+    for number, axes in enumerate(panels[:, 0]):
         axes.set_ylabel(f"Member {number}")
     rain_colorbar(figure, image, panels)
     minutes = sample["forecast_period"].values[-1] / np.timedelta64(1, "m")

@@ -3,69 +3,94 @@
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap
+from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
+from prediff.radar.grid import Grid
+
 NO_COVERAGE = "#c8c8c8"
-RAIN_LEVELS = (0.1, 0.25, 0.5, 1, 2, 3.5, 5, 10, 20, 35, 50, 100)
-RAIN_COLOURS = ListedColormap(
-    [
-        "#cfe3f5",
-        "#9cc3e8",
-        "#5d9bd6",
-        "#2a6fb8",
-        "#2fa58a",
-        "#6cc24a",
-        "#e8e23a",
-        "#f5a82b",
-        "#ea5d1f",
-        "#c21d2c",
-        "#a31a8c",
-    ]
-).with_extremes(under="white", over="#5b0f6b", bad=NO_COVERAGE)
-PROBABILITY_LEVELS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1.0001)
-PROBABILITY_COLOURS = ListedColormap(
-    ["#fdebcf", "#fbc99a", "#f59b7c", "#e2677f", "#b4408a", "#7a2387", "#3f1163"]
-).with_extremes(under="white", bad=NO_COVERAGE)
+LEGEND = "Grey: no radar. Hatched: unknown, as rain there comes from outside coverage."
+MAX_MAP_PIXELS = 1000  # Larger grids are thinned; no panel is as wide.
+
+
+class Scale:
+    """A colour from each level to the next, and white below the first."""
+
+    def __init__(self, levels: tuple[float, ...], colours: str) -> None:
+        self.levels, self.colours = levels, colours.split()
+        classes = ListedColormap(self.colours[: len(levels) - 1])
+        self.cmap = classes.with_extremes(under="white", over=self.colours[-1], bad=NO_COVERAGE)
+        self.norm = BoundaryNorm(levels, classes.N)
+
+
+RAIN = Scale(
+    (0.1, 0.25, 0.5, 1, 2, 3.5, 5, 10, 20, 35, 50, 100),
+    "#cfe3f5 #9cc3e8 #5d9bd6 #2a6fb8 #2fa58a #6cc24a #e8e23a #f5a82b "
+    "#ea5d1f #c21d2c #a31a8c #5b0f6b",
+)
+PROBABILITY = Scale(
+    (0.049, 0.149, 0.299, 0.499, 0.699, 0.849, 0.949, 1.001),
+    "#fdebcf #fbc99a #f59b7c #e2677f #b4408a #7a2387 #3f1163",
+)
 
 
 def draw_rain(axes: Axes, rate: xr.DataArray) -> AxesImage:
-    return _draw(axes, rate, RAIN_COLOURS, RAIN_LEVELS)
+    return _draw(axes, rate, RAIN)
 
 
 def draw_probability(axes: Axes, probability: xr.DataArray) -> AxesImage:
-    return _draw(axes, probability, PROBABILITY_COLOURS, PROBABILITY_LEVELS)
+    return _draw(axes, probability, PROBABILITY)
 
 
 def rain_colorbar(figure: Figure, image: AxesImage, beside: np.ndarray) -> None:
+    aspect = 20 * min(len(beside), 2)
     figure.colorbar(
         image,
         ax=beside,
-        ticks=RAIN_LEVELS,
+        ticks=RAIN.levels,
         format="%g",
         label="mm/h",
         extend="max",
-        aspect=40,
-        shrink=0.7,
+        aspect=aspect,
+        shrink=0.8,
         fraction=0.02,
     )
 
 
+def probability_colorbar(figure: Figure, image: AxesImage, beside: np.ndarray) -> None:
+    aspect = 12 * min(len(beside), 3)
+    figure.colorbar(
+        image, ax=beside, ticks=PROBABILITY.levels, format="{x:.0%}", aspect=aspect, fraction=0.02
+    )
+
+
 def hatch(axes: Axes, flag: xr.DataArray) -> None:
-    if flag.any():
-        marks = axes.contourf(_north_up(flag), [0.5, 1.5], colors="none", hatches=["////"])
+    flagged = north_up(flag)
+    if flagged.any():
+        marks = axes.contourf(flagged, [0.5, 1.5], colors="none", hatches=["////"])
         marks.set_edgecolor("#777777")
         marks.set_linewidth(0)
 
 
-def _draw(
-    axes: Axes, field: xr.DataArray, colours: Colormap, levels: tuple[float, ...]
-) -> AxesImage:
+def headline(forecast: xr.Dataset, title: str = "") -> str:
+    kind = "Scenario (not a forecast)" if "guidance" in forecast.attrs else "Nowcast"
+    start = str(forecast["forecast_reference_time"].values)[:16].replace("T", " ")
+    return f"{title or kind}, from {start} UTC"
+
+
+def north_up(field: xr.DataArray) -> np.ndarray:
+    every = -(-max(field.shape) // MAX_MAP_PIXELS)
+    return field.transpose("y", "x").values[Grid.of(field).north_up][::every, ::every]
+
+
+def _draw(axes: Axes, field: xr.DataArray, scale: Scale) -> AxesImage:
     axes.set(xticks=[], yticks=[])
-    norm = BoundaryNorm(levels, colours.N)
-    return axes.imshow(_north_up(field), cmap=colours, norm=norm, interpolation="nearest")
-
-
-def _north_up(field: xr.DataArray) -> np.ndarray:
-    return field.sortby("y", ascending=False).sortby("x").transpose("y", "x").values
+    height, width = Grid.of(field).spacing_km
+    return axes.imshow(
+        north_up(field),
+        cmap=scale.cmap,
+        norm=scale.norm,
+        interpolation="nearest",
+        aspect=height / width,
+    )

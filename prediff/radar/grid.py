@@ -1,5 +1,6 @@
 """The horizontal grid of a radar image: coordinates, projection and pixel size."""
 
+import warnings
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -7,10 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from prediff.errors import InputError
-
 GRID_MAPPING = "crs"
 KM_PER_DEGREE = 111.2
+Region = tuple[slice, slice]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +25,26 @@ class Grid:
     def from_corner(
         cls, left: float, top: float, size: tuple[float, float], shape: tuple[int, ...], proj: str
     ) -> "Grid":
-        """A north-up projected grid from its outer corner and (y, x) pixel size in metres."""
+        """From the outer corner of the first pixel and the (y, x) pixel size, y falling.
+
+        They are in metres, or in degrees if `proj`, a PROJ string or WKT, is geographic.
+        """
         y = top - (np.arange(shape[0]) + 0.5) * size[0]
         x = left + (np.arange(shape[1]) + 0.5) * size[1]
-        return cls(_projected("y", y), _projected("x", x), _cf_mapping(proj) if proj else {})
+        mapping = _cf_mapping(proj) if proj else {}
+        in_degrees = mapping.get("grid_mapping_name") == "latitude_longitude"
+        y_units, x_units = ("degrees_north", "degrees_east") if in_degrees else ("m", "m")
+        return cls(
+            xr.Variable("y", y, {"units": y_units}),
+            xr.Variable("x", x, {"units": x_units}),
+            mapping,
+        )
+
+    @classmethod
+    def of(cls, data: xr.Dataset | xr.DataArray) -> "Grid":
+        """The grid of an array or forecast that prediff made."""
+        mapping = data[GRID_MAPPING].attrs if GRID_MAPPING in data.coords else {}
+        return cls(data["y"].variable, data["x"].variable, mapping)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -36,11 +52,21 @@ class Grid:
 
     @property
     def coords(self) -> dict[str, xr.Variable]:
-        mapping = {GRID_MAPPING: xr.Variable((), np.int32(0), self.mapping)} if self.mapping else {}
-        return {"y": self.y, "x": self.x, **mapping}
+        described = {"long_name": "map projection"} | self.mapping
+        mapping = {GRID_MAPPING: xr.Variable((), np.int32(0), described)} if self.mapping else {}
+        return {"y": _described(self.y, "y"), "x": _described(self.x, "x"), **mapping}
 
     @property
-    def north_up(self) -> tuple[slice, slice]:
+    def in_degrees(self) -> bool:
+        return self.y.attrs.get("units", "").startswith("degree")
+
+    @property
+    def extent(self) -> str:
+        x, y = (f"{axis.values.min():.7g} to {axis.values.max():.7g}" for axis in (self.x, self.y))
+        return f"the grid's x runs from {x}, and its y from {y}"
+
+    @property
+    def north_up(self) -> Region:
         """The index that puts north at the top and west at the left; it is its own inverse."""
         y, x = self.y.values, self.x.values
         return slice(None, None, -1 if y[0] < y[-1] else 1), slice(
@@ -48,12 +74,15 @@ class Grid:
         )
 
     @property
+    def spacing_km(self) -> tuple[float, float]:
+        """A pixel's height and width on the ground."""
+        shrink = np.cos(np.radians(self.y.values.mean())) if self.in_degrees else 1
+        return _spacing_km(self.y), float(_spacing_km(self.x) * shrink)
+
+    @property
     def pixel_km(self) -> float:
         """The side of a square with a pixel's area."""
-        height, width = _spacing_km(self.y), _spacing_km(self.x)
-        if self.y.attrs.get("units", "").startswith("degree"):
-            width *= np.cos(np.radians(self.y.values.mean()))
-        return float(np.sqrt(height * width))
+        return float(np.sqrt(np.prod(self.spacing_km)))
 
     def matches(self, other: "Grid") -> bool:
         return self.shape == other.shape and all(
@@ -62,16 +91,21 @@ class Grid:
         )
 
 
-def _projected(axis: str, values: np.ndarray) -> xr.Variable:
-    attrs = {"standard_name": f"projection_{axis}_coordinate", "units": "m", "axis": axis.upper()}
-    return xr.Variable(axis, values, attrs)
+def _described(coordinate: xr.Variable, axis: str) -> xr.Variable:
+    """With the attributes that CF asks for, unless it has its own."""
+    geographic = {"degrees_north": "latitude", "degrees_east": "longitude"}
+    name = geographic.get(coordinate.attrs.get("units", ""), f"projection_{axis}_coordinate")
+    return xr.Variable(
+        axis, coordinate.values, {"standard_name": name, "axis": axis.upper()} | coordinate.attrs
+    )
 
 
 @cache
 def _cf_mapping(proj: str) -> dict[str, Any]:
     import pyproj
 
-    mapping = pyproj.CRS.from_proj4(proj).to_cf()
+    with warnings.catch_warnings(action="ignore"):  # What CF's names cannot say, crs_wkt keeps.
+        mapping = pyproj.CRS(proj).to_cf()
     if mapping.get("grid_mapping_name") == "polar_stereographic":  # CF needs it; pyproj omits it.
         pole = np.copysign(90.0, mapping.get("standard_parallel", 1))
         mapping.setdefault("latitude_of_projection_origin", pole)
@@ -79,12 +113,8 @@ def _cf_mapping(proj: str) -> dict[str, Any]:
 
 
 def _spacing_km(axis: xr.Variable) -> float:
-    steps = np.diff(axis.values.astype(np.float64))
-    if not steps.size or not steps[0] or not np.allclose(steps, steps.mean(), rtol=0.1, atol=0):
-        raise InputError(
-            f"the {axis.dims[0]} coordinate is not evenly spaced over 2 or more pixels"
-        )
-    spacing, units = abs(float(steps.mean())), axis.attrs.get("units", "").lower()
+    spacing = abs(float(axis.values[-1]) - float(axis.values[0])) / max(axis.size - 1, 1)
+    units = axis.attrs.get("units", "").lower()
     if units.startswith("degree"):
         return spacing * KM_PER_DEGREE
     # Without units the size decides: no radar has pixels of 50 km, nor of under 50 m.

@@ -7,6 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
+from prediff.radar.boxes import Box
+
 LATTICE = 4  # Motion is smooth, so it is kept at every fourth pixel.
 SMOOTHING_PIXELS = 18.0
 SMALLEST_FLOW_IMAGE = 96  # DIS needs room for its pyramid.
@@ -32,6 +34,10 @@ class Motion:
             midpoint = path[-1] + 0.5 * _interpolate(velocity, path[-1])
             path.append(path[-1] + _interpolate(velocity, midpoint))
         return (np.stack(path) - start) * LATTICE
+
+    def crop(self, box: Box) -> "Motion":
+        """The motion within a box whose corner is on the lattice."""
+        return Motion(np.ascontiguousarray(self.velocity[box.coarsened(LATTICE).region]))
 
     def follow(
         self, fields: np.ndarray, origin: tuple[int, int], shape: tuple[int, int], steps: int

@@ -4,19 +4,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from prediff.errors import InputError
-from prediff.radar.grid import GRID_MAPPING, Grid
-from prediff.radar.readers import Paths, scan_paths
-from prediff.radar.readers.source import EVERYWHERE, Region, Source, reading
+from prediff.radar.grid import GRID_MAPPING, Grid, Region
+from prediff.radar.readers import scan_paths
+from prediff.radar.readers.files import Paths
+from prediff.radar.readers.source import EVERYWHERE, ReadOptions, Source, reading
 from prediff.radar.units import MARSHALL_PALMER, require_units, to_rate
 
 Time = str | datetime | np.datetime64
 RATE_ATTRS = {"standard_name": "lwe_precipitation_rate", "units": "mm h-1"}
+MAX_SIDE_PIXELS = 16_000
+MAX_VALUES = 2**32
 STAMP_PRECISION = "30s"  # Producers stamp frames a few seconds off the step.
 
 
@@ -41,6 +45,11 @@ class Series:
         self._units = {each: require_units(units or each.units, each.name) for each in used}
         self._zr = zr
         self.newest = self._frames[-1][0][0]
+        if max(self.grid.shape) > MAX_SIDE_PIXELS:
+            size = "x".join(map(str, self.grid.shape))
+            raise InputError(
+                f"{self.newest.name}: {size} is over the limit of {MAX_SIDE_PIXELS} pixels a side"
+            )
         for source in used:
             self._check_alike(source)
 
@@ -62,6 +71,11 @@ class Series:
     def read(self, positions: Sequence[int], region: Region = EVERYWHERE) -> tuple[np.ndarray, int]:
         """Frames (time, y, x) in mm/h, and how many impossible values in them became NaN."""
         shape = (self.grid.y.values[region[0]].size, self.grid.x.values[region[1]].size)
+        if len(positions) * shape[0] * shape[1] > MAX_VALUES:
+            raise InputError(
+                f"{self.newest.name}: {len(positions)} frames of this grid are over the limit of "
+                f"{4 * MAX_VALUES / 2**30:.0f} GiB; read fewer with `last`"
+            )
         rates, impossible, done = np.empty((len(positions), *shape), np.float32), 0, 0
         for source, run in groupby((self._frames[p][0] for p in positions), lambda at: at[0]):
             indices = [index for _, index in run]
@@ -76,10 +90,9 @@ class Series:
                     raise InputError(f"{first.name} and {source.name} differ at the time {time}")
         return rates, impossible
 
-    def to_array(self, last: int | None = None) -> xr.DataArray:
-        positions = range(len(self.times))[-last if last else 0 :]
+    def to_array(self, positions: Sequence[int]) -> xr.DataArray:
         rates, impossible = self.read(positions)
-        radar = radar_array(rates, self.times[positions], self.grid)
+        radar = radar_array(rates, self.times[list(positions)], self.grid)
         radar.attrs |= {**self.newest.credit, "invalid_pixels": impossible}
         radar.encoding["source"] = self.newest.name
         return radar
@@ -107,24 +120,33 @@ class Series:
 
 
 def open_radar(
-    paths: Paths,
-    *,
-    at: Time | None = None,
-    last: int | None = None,
-    units: str | None = None,
-    variable: str | None = None,
-    zr: tuple[float, float] = MARSHALL_PALMER,
+    paths: Paths, *, at: Time | None = None, last: int | None = None, **options: Any
 ) -> xr.DataArray:
     """Read radar files or folders, in any order, as (time, y, x) in mm/h; NaN is no coverage.
 
     Args:
         at: The time (UTC) of the last frame to read; by default the newest.
         last: Read only this many frames, the latest ones.
-        units: The files' units, if they state none or the wrong ones.
-        variable: The NetCDF variable or ODIM quantity, if there are several.
-        zr: The a and b of Z = a R^b, for reflectivity.
+        options: Those of `ReadOptions`: units, variable, zr, importer, step and pixel_km.
     """
-    return Series(scan_paths(paths, variable), at=at, units=units, zr=zr).to_array(last)
+    settings = ReadOptions(**options)
+    sources = scan_paths(paths, settings, last, None if at is None else _parse_time(at))
+    series = Series(sources, at=at, units=settings.units, zr=settings.zr)
+    return series.to_array(range(len(series.times))[-last if last else 0 :])
+
+
+def open_between(
+    paths: Paths, first: np.datetime64, end: np.datetime64, most: int, **options: Any
+) -> xr.DataArray:
+    """Whichever frames there are from `first` to `end`, which are at most `most`."""
+    settings = ReadOptions(**options)
+    series = Series(scan_paths(paths, settings, most, end), units=settings.units, zr=settings.zr)
+    positions = np.flatnonzero((series.times >= first) & (series.times <= end))
+    if not len(positions):
+        raise InputError(
+            f"{series.newest.name}: no frames from {str(first)[:19]} to {str(end)[:19]}"
+        )
+    return series.to_array(positions.tolist())
 
 
 def radar_array(rates: np.ndarray, times: np.ndarray, grid: Grid) -> xr.DataArray:
@@ -142,11 +164,15 @@ def _times_until(times: np.ndarray, at: Time | None, name: str) -> np.ndarray:
         raise InputError(f"{name}: holds no frames")
     if at is None:
         return times
+    end = _parse_time(at)
+    if end not in times:
+        raise InputError(f"--at {at}: no frame then; they run from {times[0]} to {times[-1]} UTC")
+    return times[times <= end]
+
+
+def _parse_time(at: Time) -> np.datetime64:
     try:
         stamp = pd.to_datetime(at, utc=True, format="ISO8601").tz_localize(None)
     except ValueError as error:
         raise InputError(f"--at {at}: not an ISO time such as 2025-03-09T15:10") from error
-    (end,) = _round(np.array([stamp.to_datetime64()]))
-    if end not in times:
-        raise InputError(f"--at {at}: no frame then; they run from {times[0]} to {times[-1]} UTC")
-    return times[times <= end]
+    return _round(np.array([stamp.to_datetime64()]))[0]

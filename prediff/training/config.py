@@ -52,8 +52,8 @@ class AutoencoderSchedule(Schedule):
 @dataclass(frozen=True)
 class DistillationSchedule(Schedule):
     teacher_share: Share = 0.15
-    teacher_weight: NonNegativeFloat = 0.3
-    fairness: Share = 0.98
+    teacher_weight: NonNegativeFloat = 0.15
+    fairness: Share = 1.0
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class TrainingConfig:
     model: ModelSpec = ModelSpec()
     autoencoder: AutoencoderSchedule = AutoencoderSchedule(0.04, 4e-3, 32, 64, weight_decay=0)
     denoiser: Schedule = Schedule(0.33, 2e-3, 96, 128)
-    distillation: DistillationSchedule = DistillationSchedule(0.61, 1e-3, 64, 128)
+    distillation: DistillationSchedule = DistillationSchedule(0.61, 8e-4, 64, 128)
     alignment: Schedule = Schedule(0.02, 3e-3, 64, 128)
 
 

@@ -6,7 +6,7 @@ from datetime import date
 from prediff.datasets.archive import Split, open_archive, split_by_date
 from prediff.datasets.sevir.archive import SevirArchive
 from prediff.errors import InputError
-from prediff.radar.readers import Paths, existing_paths
+from prediff.radar.readers.files import Paths, existing_paths
 from prediff.training.config import TrainingConfig
 
 logger = logging.getLogger(__name__)

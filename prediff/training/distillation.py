@@ -17,7 +17,15 @@ from prediff.training.objectives import block_means, weighted_mean
 from prediff_autoencoder import to_log_rain
 
 DECODED_LEADS = 2
-WEIGHTS = {"latent": 1.0, "change": 0.5, "total": 0.5, "rate": 1.0, "area": 0.3, "texture": 1.0}
+WEIGHTS = {
+    "latent": 1.0,
+    "change": 0.5,
+    "total": 0.5,
+    "rate": 1.0,
+    "area": 0.3,
+    "mean": 0.2,
+    "texture": 1.0,
+}
 
 
 def distillation_loss(
@@ -75,12 +83,17 @@ def _pixel_scores(
     rates = model.autoencoder.decode(pair[:, :, leads]) * seen
     # Scaled by the past alone: a weight that knew the future would bias the forecast.
     latest = model.autoencoder.decode(batch.observed.latents[:, -1:])
-    scale = (latest.mean((1, 2, 3), keepdim=True) + 0.3) ** -0.75
+    wetness = latest.mean((1, 2, 3), keepdim=True) + 0.3
+    scale = wetness**-0.75
     areas = [
         (scale * pair_crps(block_means(rates, size), block_means(truth, size), fairness)).mean()
         for size in (8, 64)
     ]
+    # The CRPS hardly feels the rare heavy rain that holds much of the mean. This product does: it
+    # is an unbiased estimate of the squared error of the ensemble mean.
+    errors = block_means(rates - truth, 64)
     return {
+        "mean": (scale / wetness * errors[0] * errors[1]).mean(),
         "rate": weighted_mean(scale * pair_crps(rates, truth, fairness), seen),
         "area": torch.stack(areas).sum(),
         "texture": _difference_score(

@@ -20,7 +20,7 @@ from prediff.diffusion.model import LatentDiffusion
 from prediff.errors import InputError
 from prediff.hardware import choose_device, keep_freed_memory, uses_bfloat16
 from prediff.radar.motion import LATTICE
-from prediff.radar.readers import Paths
+from prediff.radar.readers.files import Paths
 from prediff.training.checkpoint import Progress
 from prediff.training.config import Schedule, TrainingConfig
 from prediff.training.curves import write_curves

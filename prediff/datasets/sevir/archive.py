@@ -15,8 +15,8 @@ from prediff.datasets.archive import Run
 from prediff.datasets.sevir import vil
 from prediff.datasets.sevir.catalog import CATALOG, CatalogEvent, SplitName, read_catalog
 from prediff.errors import InputError
-from prediff.radar.grid import Grid
-from prediff.radar.readers.source import Region, Source, reading
+from prediff.radar.grid import Grid, Region
+from prediff.radar.readers.source import Source, reading
 from prediff.radar.series import Series
 
 logger = logging.getLogger(__name__)

@@ -1,77 +1,75 @@
-"""Finds radar files and hands each to the reader for its format."""
+"""Hands each radar file to the reader for its format."""
 
-from collections.abc import Iterable
-from os import PathLike
+from functools import partial
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 from prediff.errors import InputError
-from prediff.radar.readers.cf import check_classic_is_whole, scan_netcdf
+from prediff.radar.readers.arrays import scan_npy
+from prediff.radar.readers.cf import check_classic_is_whole, scan_cf
+from prediff.radar.readers.files import ENDINGS, Paths, existing_paths, list_files, scan_latest
+from prediff.radar.readers.geotiff import scan_geotiff
+from prediff.radar.readers.grib import scan_grib
+from prediff.radar.readers.importers import IMPORTERS_BY_ENDING, scan_with_pysteps
 from prediff.radar.readers.knmi import IMAGE, scan_knmi
 from prediff.radar.readers.odim import scan_odim
-from prediff.radar.readers.source import Source, reading
+from prediff.radar.readers.source import FORECAST_ATTRIBUTE, ReadOptions, Source, reading
 
-Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
-SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".hf5", ".hdf", ".hdf5")
-FORMATS = "CF NetCDF, KNMI HDF5 or ODIM HDF5"
-FORECAST_ATTRIBUTE = "prediff_format_version"
+FORMATS = "CF NetCDF, KNMI or ODIM HDF5, GRIB2, GeoTIFF or NumPy"
 
 
-def scan_paths(paths: Paths, variable: str | None = None) -> list[Source]:
-    return [_scan_file(file, variable) for file in list_files(paths)]
+def scan_paths(
+    paths: Paths, options: ReadOptions, frames: int | None = None, end: np.datetime64 | None = None
+) -> list[Source]:
+    """Describe the files, or at least those of the last `frames` frames up to `end`.
 
-
-def list_files(paths: Paths) -> list[Path]:
-    """The named files, and the radar files in and below the named folders, each once."""
-    found: dict[Path, Path] = {}
-    for path in existing_paths(paths):
-        # Forecasts are often written beside the radar files that they were made from.
-        files = [f for f in _files_below(path) if not _is_forecast(f)] if path.is_dir() else [path]
-        if not files:
-            raise InputError(f"{path}: no {FORMATS} files ({', '.join(SUFFIXES)}) in this folder")
-        found |= {file.resolve(): file for file in files}
-    return list(found.values())
-
-
-def existing_paths(paths: Paths) -> list[Path]:
-    named = [Path(paths)] if isinstance(paths, str | PathLike) else [Path(p) for p in paths]
-    if not named:
-        raise InputError("no radar files were given")
-    for path in named:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder")
-    return named
-
-
-def _files_below(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    prediff's own output is passed over, since it is often written beside the radar files.
+    """
+    named, scan = existing_paths(paths), partial(scan_file, options=options)
+    files = list_files(named, ("",) if options.importer else ENDINGS)
+    sources = (
+        scan_latest(files, scan, frames, end) if frames else list(filter(None, map(scan, files)))
     )
+    if not sources:
+        raise InputError(f"{named[0]}: holds a forecast, not radar")
+    return sources
 
 
-def _is_forecast(path: Path) -> bool:
-    if path.suffix != ".nc" or not h5py.is_hdf5(path):
-        return False
-    with reading(path), h5py.File(path) as file:
-        return FORECAST_ATTRIBUTE in file.attrs
-
-
-def _scan_file(path: Path, variable: str | None) -> Source:
+def scan_file(path: Path, options: ReadOptions) -> Source | None:
+    """None for a file that prediff wrote."""
+    name = path.name.lower()
+    importer = options.importer or next(
+        (v for k, v in IMPORTERS_BY_ENDING.items() if name.endswith(k)), None
+    )
     with reading(path):
+        if path.is_dir():
+            return scan_cf(path, options.variable)
+        if importer:
+            return scan_with_pysteps(path, importer)
         if h5py.is_hdf5(path):
-            with h5py.File(path) as file:
-                if IMAGE in file:
-                    return scan_knmi(path, file)
-                if "what" in file and "dataset1" in file:
-                    return scan_odim(path, file, variable)
-        else:
-            with path.open("rb") as stream:
-                if stream.read(3) != b"CDF":
-                    raise InputError(f"{path}: not a {FORMATS} file")
+            return _scan_hdf5(path, options)
+        with path.open("rb") as stream:
+            start = stream.read(6)
+        if start.startswith(b"CDF"):
             check_classic_is_whole(path)
-        return scan_netcdf(path, variable)
+            return scan_cf(path, options.variable)
+        if start.startswith(b"GRIB") or name.endswith((".grib2.gz", ".grb2.gz")):
+            return scan_grib(path)
+        if start.startswith((b"II", b"MM")):
+            return scan_geotiff(path, options.units)
+        if start == b"\x93NUMPY":
+            return scan_npy(path, options)
+    raise InputError(f"{path}: not a {FORMATS} file")
+
+
+def _scan_hdf5(path: Path, options: ReadOptions) -> Source | None:
+    with h5py.File(path) as file:
+        if FORECAST_ATTRIBUTE in file.attrs:
+            return None
+        if IMAGE in file:
+            return scan_knmi(path, file)
+        if "what" in file and "dataset1" in file:
+            return scan_odim(path, file, options.variable)
+    return scan_cf(path, options.variable)

@@ -1,4 +1,4 @@
-"""CF NetCDF files, and xarray objects laid out like them."""
+"""CF NetCDF files and Zarr stores, and xarray objects laid out like them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 
 from prediff.errors import InputError
-from prediff.radar.grid import GRID_MAPPING, Grid
-from prediff.radar.readers.source import Region, Source
+from prediff.extras import import_extra
+from prediff.radar.grid import GRID_MAPPING, Grid, Region
+from prediff.radar.readers.source import FORECAST_ATTRIBUTE, Source
 from prediff.radar.units import parse_units
 
 _AXIS_NAMES = {
@@ -18,19 +19,33 @@ _AXIS_NAMES = {
     "x": {"x", "lon", "longitude", "rlon", "easting", "projection_x_coordinate", "grid_longitude"},
 }
 _DEGREES = {"lat": "degrees_north", "lon": "degrees_east"}
+_STANDARD_NAMES = {
+    *("lwe_precipitation_rate", "precipitation_flux", "rainfall_flux", "rainfall_rate"),
+    *("precipitation_amount", "rainfall_amount", "equivalent_reflectivity_factor"),
+    *("lwe_thickness_of_precipitation_amount", "thickness_of_rainfall_amount"),
+}
 _RAIN_WORDS = ("precip", "rain", "reflectivity")
 
 
-def scan_netcdf(path: Path, variable: str | None) -> Source:
-    def open_file() -> xr.Dataset:
-        return xr.open_dataset(path, engine="netcdf4", decode_timedelta=False)
+def open_cf(path: Path, decode_timedelta: bool = False) -> xr.Dataset:
+    """A NetCDF file or Zarr store, unread."""
+    if not path.is_dir():
+        return xr.open_dataset(path, engine="netcdf4", decode_timedelta=decode_timedelta)
+    import_extra("zarr", "zarr", path)
+    return xr.open_dataset(
+        path, engine="zarr", consolidated=False, decode_timedelta=decode_timedelta
+    )
 
-    with open_file() as dataset:
+
+def scan_cf(path: Path, variable: str | None) -> Source | None:
+    with open_cf(path) as dataset:
+        if FORECAST_ATTRIBUTE in dataset.attrs:
+            return None
         name = choose_variable(dataset, variable, str(path))
         source = scan_dataset(dataset, name, str(path))
 
     def read(indices: Sequence[int], region: Region) -> np.ndarray:
-        with open_file() as reopened:
+        with open_cf(path) as reopened:
             return _read(_as_frames(reopened[name], str(path)), indices, region)
 
     return replace(source, read=read)
@@ -80,6 +95,10 @@ def choose_variable(dataset: xr.Dataset, variable: str | None, name: str) -> str
         candidates = [key for key in images if key == variable]
     else:
         candidates = [key for key in images if _may_be_rain(dataset[key])] or images
+        standard = [
+            k for k in candidates if dataset[k].attrs.get("standard_name") in _STANDARD_NAMES
+        ]
+        candidates = standard or candidates
     if len(candidates) != 1:
         raise InputError(f"{name}: choose one of {', '.join(images)} with --variable")
     return candidates[0]
@@ -109,7 +128,11 @@ def _coordinate(field: xr.DataArray, axis: str, name: str) -> xr.Variable:
     attrs = {key: value for key, value in field[dimension].attrs.items() if key != "bounds"}
     if dimension.lower()[:3] in _DEGREES:
         attrs.setdefault("units", _DEGREES[dimension.lower()[:3]])
-    return xr.Variable(axis, field[dimension].values, attrs)
+    values = field[dimension].values
+    steps = np.diff(values.astype(np.float64))
+    if not steps.size or not steps[0] or not np.allclose(steps, steps.mean(), rtol=0.1, atol=0):
+        raise InputError(f"{name}: {dimension} is not evenly spaced over 2 or more pixels")
+    return xr.Variable(axis, values, attrs)
 
 
 def _as_frames(field: xr.DataArray, name: str) -> xr.Variable:

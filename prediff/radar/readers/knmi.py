@@ -8,8 +8,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from prediff.radar.grid import Grid
-from prediff.radar.readers.source import Region, Source, hdf_attribute
+from prediff.radar.grid import Grid, Region
+from prediff.radar.readers.source import Source, hdf_attribute
 
 IMAGE = "image1/image_data"
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")

@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 
 from prediff.errors import InputError
-from prediff.radar.grid import Grid
-from prediff.radar.readers.source import Region, Source, hdf_attribute
+from prediff.radar.grid import Grid, Region
+from prediff.radar.readers.source import Source, hdf_attribute
 
 # In order of preference, for files that hold several.
 QUANTITY_UNITS = {"RATE": "mm/h", "ACRR": "mm", "DBZH": "dBZ", "TH": "dBZ"}

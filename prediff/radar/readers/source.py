@@ -1,5 +1,6 @@
 """What every reader reports about a file before any image is read."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,10 +9,36 @@ from typing import Any
 import numpy as np
 
 from prediff.errors import InputError
-from prediff.radar.grid import Grid
+from prediff.radar.grid import Grid, Region
+from prediff.radar.units import MARSHALL_PALMER
 
-Region = tuple[slice, slice]
+FORECAST_ATTRIBUTE = "prediff_format_version"  # marks the files that prediff wrote
 EVERYWHERE: Region = (slice(None), slice(None))
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What files may leave unsaid.
+
+    Attributes:
+        units: The files' units, if they state none or the wrong ones.
+        variable: The NetCDF variable or ODIM quantity, if there are several.
+        zr: The a and b of Z = a R^b, for reflectivity.
+        importer: The name of a pysteps importer to read every file with.
+        step: The minutes between the frames of a `.npy` array.
+        pixel_km: The pixel size of a `.npy` array.
+    """
+
+    units: str | None = None
+    variable: str | None = None
+    zr: tuple[float, float] = MARSHALL_PALMER
+    importer: str | None = None
+    step: float | None = None
+    pixel_km: float = 1
+
+    def __post_init__(self) -> None:
+        if not all(0 < value < 1e6 for value in (*self.zr, self.step or 1, self.pixel_km)):
+            raise InputError("zr, step and pixel_km must be above 0")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +65,8 @@ def reading(name: object) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, RuntimeError, LookupError, ValueError) as error:
-        raise InputError(f"{name}: damaged or incomplete radar file ({error})") from error
+    except (OSError, EOFError, zlib.error, RuntimeError, LookupError, ValueError) as error:
+        raise InputError(f"{name}: damaged, incomplete or of another format ({error})") from error
 
 
 def hdf_attribute(name: str, *groups: Any) -> Any:

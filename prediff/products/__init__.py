@@ -1,0 +1,1 @@
+"""What users derive from a forecast: maps of statistics, and series for places."""

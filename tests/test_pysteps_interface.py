@@ -1,0 +1,64 @@
+from datetime import datetime
+
+import numpy as np
+import pytest
+
+import prediff
+from prediff.pysteps import forecast
+
+
+def decibels(rain):
+    return np.where(rain < 0.1, -15, 10 * np.log10(np.maximum(rain, 0.1)))
+
+
+def test_it_gives_the_same_members_in_either_unit(exact_model, storm):
+    options = {
+        "n_ens_members": 2,
+        "timestep": 10,
+        "seed": 3,
+        "model": exact_model,
+        "noise_method": "nonparametric",
+    }
+    expected = exact_model.forecast(storm, 2, 30, 3)["precip_intensity"].values
+    np.testing.assert_allclose(forecast(storm.values, None, 3, **options), expected, atol=0.01)
+    in_decibels = forecast(decibels(storm.values), None, [0, 1, 3], precip_thr=-10, **options)
+    np.testing.assert_allclose(in_decibels[0, 0], decibels(storm.values[-1]), atol=1e-4)
+    assert np.mean(np.abs(in_decibels[:, 1:] - decibels(expected[:, [0, 2]])) > 0.5) < 0.01
+
+
+def test_it_follows_the_given_velocity(storm):
+    velocity = np.stack([np.full((64, 80), 3.0), np.full((64, 80), -2.0)])
+    rain = forecast(storm.values, velocity, 2, model=prediff.load_forecaster("extrapolation"))
+    np.testing.assert_array_equal(rain[0, 1, :-4, 6:], storm[-1, 4:, :-6])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_blending_takes_it_as_an_external_nowcast(model):
+    blending = pytest.importorskip("pysteps.blending")
+    storm = decibels(
+        prediff.simulate_storm(
+            0, shape=(128, 128), frames=7, wind_kmh=(24, 0), wet_share=0.6
+        ).values
+    )
+    past, weather_model = storm[1:4], storm[None, 3:]
+    velocity = np.stack([np.full((128, 128), 2.0), np.zeros((128, 128))])
+    shared = {"n_ens_members": 2, "timestep": 5, "kmperpixel": 1, "precip_thr": -10, "seed": 0}
+    nowcast = forecast(past, velocity, [0, 1, 2, 3], model=model, **shared)
+    blended = blending.get_method("steps")(
+        precip=past,
+        precip_models=weather_model,
+        velocity=velocity,
+        velocity_models=np.broadcast_to(velocity, (1, 4, 2, 128, 128)).copy(),
+        timesteps=3,
+        issuetime=datetime(2000, 1, 1),
+        precip_nowcast=nowcast,
+        nowcasting_method="external_nowcast",
+        noise_method=None,
+        vel_pert_method=None,
+        mask_method=None,
+        **shared,
+    )
+    assert blended.shape == (2, 3, 128, 128)
+    first = np.corrcoef([*blended[:, 0].reshape(2, -1), *nowcast[:, 1].reshape(2, -1)])[:2, 2:]
+    assert first[0, 0] > first[0, 1]
+    assert first[1, 1] > first[1, 0], "each blended member should follow its own nowcast member"
