@@ -42,8 +42,7 @@ whole, tiled = (
     prediff.Nowcaster.from_pretrained(tile_pixels=pixels).forecast(radar, 6)["precip_intensity"]
     for pixels in (None, 384)
 )
-print(
-    f"four tiles against one: mean absolute difference {float(abs(tiled - whole).mean() / whole.mean()):.2%} of the mean rain"
-)
+difference = float(abs(tiled - whole).mean() / whole.mean())
+print(f"four tiles against one: mean absolute difference {difference:.2%} of the mean rain")
 spread, tiled_spread = (rain[..., 382:386].std("realization").mean() for rain in (whole, tiled))
 print(f"spread along the seam: {float(tiled_spread / spread):.3f} of the untiled")

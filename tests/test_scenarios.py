@@ -134,6 +134,7 @@ def test_physics_violations_fall_on_a_storm_that_obeys_them(model, law):
     [
         (False, MeanIntensity(-1), "asks for -1 mm/h, and the nearest value reached is"),
         (False, Total(500), "nearest value reached is"),
+        (True, MeanIntensity(sigma=4), "every unguided member gives 0"),
         (True, Total(30), "nearest value reached is 0 mm"),
         (False, [MeanIntensity(5), Peak(at_most=2)], "nearest value.*conflict"),
         (False, Total(1, region=(-9e4, 0, -8e4, 1e4)), "no pixel with radar coverage"),

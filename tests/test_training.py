@@ -135,12 +135,13 @@ def test_the_command_trains_a_model_that_forecasts(archive, tmp_path, command, s
 
 
 def test_a_killed_run_resumes_and_a_nan_batch_is_skipped(archive, tmp_path, monkeypatch):
-    calls = []
+    calls, scales = [], []
 
     def unreliable(model, batch):
         terms = objectives.flow_matching_loss(model, batch)
         if torch.is_grad_enabled():
             calls.append(model.denoiser.stem.weight.clone())
+            scales.append(model.autoencoder.latent_scale.clone())
             if len(calls) == 5:
                 raise KeyboardInterrupt
             if len(calls) == 2:
@@ -151,7 +152,8 @@ def test_a_killed_run_resumes_and_a_nan_batch_is_skipped(archive, tmp_path, monk
     config = load_config("tiny", [*BRIEF, "checkpoint_minutes=0"])
     with pytest.raises(KeyboardInterrupt):
         prediff.train(config, archive, tmp_path)
-    prediff.train(config, archive, tmp_path, resume=True)
+    prediff.train(config, archive / "1-0.nc", tmp_path, resume=True)
+    assert all(torch.equal(scale, scales[0]) for scale in scales), "other data rescaled the latents"
     assert len(calls) == 6 + 2
     assert torch.equal(calls[1], calls[2]), "the NaN batch changed the weights"
     assert torch.equal(calls[4], calls[5]), "the run did not resume where it was killed"

@@ -72,6 +72,12 @@ class Scenario:
             [[self._measure(field[:end]) for end in ends] for field in fields]
         )
         self._reference = self._unguided[:REFERENCE_MEMBERS, -1]
+        for constraint, values in zip(constraints, self._reference.T, strict=True):
+            if constraint.sigma and not np.ptp(values):
+                raise InputError(
+                    f"the scenario cannot be met: {constraint} has no sigma, since every unguided "
+                    f"member gives {values[0]:.4g}, which is the nearest value reached"
+                )
         self.goals = [
             constraint.goal(self.scene, float(values.mean()), float(values.std(ddof=1)))
             for constraint, values in zip(constraints, self._reference.T, strict=True)

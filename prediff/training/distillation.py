@@ -56,7 +56,7 @@ def distillation_loss(
 def pair_crps(pair: Tensor, truth: Tensor, fairness: float) -> Tensor:
     """The CRPS of two members, which is unbiased at `fairness` 1.
 
-    There, a member beyond the other costs nothing however wild it is. Just under 1 it does.
+    Below 1 it trims the tails, which guards against wild members but makes the rain too light.
     """
     return 0.5 * ((pair - truth).abs().sum(0) - fairness * (pair[0] - pair[1]).abs())
 

@@ -27,7 +27,10 @@ WARMUP_STEPS = 50
 
 @dataclass(frozen=True)
 class Stage:
-    """`batches(rng)` yields for ever; `validation()` gives the same batches each time."""
+    """`batches(rng)` yields for ever; `validation()` gives the same batches each time.
+
+    `finish` sees the final weights before they are saved, so what it measures survives a resume.
+    """
 
     name: str
     network: nn.Module
@@ -36,6 +39,7 @@ class Stage:
     validation: Callable[[], Sequence[Any]]
     schedule: Schedule
     seconds: float
+    finish: Callable[[], None]
 
 
 class _Objective(nn.Module):
@@ -94,6 +98,9 @@ def fit(
             )
             progress.finished = done >= 1
             show(done)
+            if progress.finished:
+                average.copy_to(network.parameters())
+                stage.finish()
             if progress.finished or progress.seconds - saved_at >= checkpoint_seconds:
                 _record(state, recent, _validate(objective, state, stage), stage.name)
                 recent, saved_at = [], progress.seconds

@@ -89,9 +89,12 @@ class _Recipe:
     def train_autoencoder(self) -> None:
         autoencoder, schedule = self.model.autoencoder, self.config.autoencoder
         objective = partial(autoencoder_loss, autoencoder, kl_weight=schedule.kl_weight)
-        self._fit("autoencoder", autoencoder, objective, self._frame_batches, schedule)
-        batches = self._frame_batches(schedule, self.training, np.random.default_rng(0))
-        autoencoder.calibrate(torch.cat(list(islice(batches, CALIBRATION_BATCHES))))
+
+        def calibrate() -> None:
+            batches = self._frame_batches(schedule, self.training, np.random.default_rng(0))
+            autoencoder.calibrate(torch.cat(list(islice(batches, CALIBRATION_BATCHES))))
+
+        self._fit("autoencoder", autoencoder, objective, self._frame_batches, schedule, calibrate)
 
     def train_denoiser(self) -> None:
         objective = partial(flow_matching_loss, self.model)
@@ -130,6 +133,7 @@ class _Recipe:
         objective: Callable[[Any], dict[str, Tensor]],
         batches: Callable[[Schedule, Split, np.random.Generator], Iterator[Any]],
         schedule: Schedule,
+        finish: Callable[[], None] = lambda: None,
     ) -> None:
         config = self.config
         shares = config.denoiser.share + config.distillation.share + config.alignment.share
@@ -151,7 +155,7 @@ class _Recipe:
         seconds = 60 * config.minutes * schedule.share / shares
         training = partial(batches, schedule, self.training)
         self.progress[name] = fit(
-            Stage(name, network, objective, training, validation, schedule, seconds),
+            Stage(name, network, objective, training, validation, schedule, seconds, finish),
             self.accelerator,
             self.folder / "checkpoints" / f"{name}.safetensors",
             seed=config.seed,
