@@ -26,7 +26,9 @@ def demo(
     from prediff.radar.simulator import simulate_storm
 
     model = Nowcaster.from_pretrained("default", device=device)
-    storm = simulate_storm(seed, frames=model.context_frames + 12)
+    storm = simulate_storm(
+        seed, frames=model.context_frames + 12, change=0.6, roughness=0.7, band=1
+    )
     forecast, picture = output / "forecast.nc", output / "forecast.png"
     model.stream(storm[: model.context_frames], seed=seed).to_netcdf(forecast)
     with xr.open_dataset(forecast) as written:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 logger = logging.getLogger(__name__)
-PAST_FRAMES = 4
+PAST_FRAMES, MARGIN_PIXELS = 4, 8
 
 
 def plot(
@@ -47,13 +47,13 @@ def plot(
     options.check_suffix(output, ".png", *(() if point or lonlat else (".gif", ".html")))
     if more and not observed:
         raise InputError(f"{more[0]}: give one forecast, and radar files after --observed")
-    with open_forecast(forecast) as data:
+    with open_forecast(forecast) as whole:
         radar, count = None, {"members": members} if members else {}
         if observed:
             paths = [*observed, *(more or [])]
             options.check_output(output, paths)
             radar = _observed(
-                data,
+                whole,
                 paths,
                 units=units,
                 variable=variable,
@@ -62,6 +62,7 @@ def plot(
                 step=step,
                 pixel_km=pixel_km,
             )
+        data, radar = _cut_to_coverage(whole, radar)
         if point or lonlat:
             _plume(
                 data,
@@ -100,6 +101,20 @@ def _observed(forecast: "xr.Dataset", paths: list[Path], **reading: Any) -> "xr.
     if not Grid.of(radar).matches(Grid.of(forecast)):
         raise InputError(f"{paths[0]}: is not on the forecast's grid")
     return radar
+
+
+def _cut_to_coverage(
+    forecast: "xr.Dataset", radar: "xr.DataArray | None"
+) -> tuple["xr.Dataset", "xr.DataArray | None"]:
+    covered, box = forecast["precip_intensity"][0, 0].notnull(), {}
+    for axis, across in (("y", "x"), ("x", "y")):
+        lines = covered.any(across).values.nonzero()[0]
+        box[axis] = (
+            slice(max(lines[0] - MARGIN_PIXELS, 0), lines[-1] + MARGIN_PIXELS)
+            if len(lines)
+            else slice(None)
+        )
+    return forecast.isel(box), None if radar is None else radar.isel(box)
 
 
 def _plume(

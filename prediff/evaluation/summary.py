@@ -9,7 +9,7 @@ COLUMNS = HEADLINES | {"seconds": "Seconds"}
 
 def describe(results: dict[str, Any]) -> str:
     protocol, data = results["protocol"], results.get("data", {})
-    subset = " (a subset, not comparable with published figures)" if data.get("subset") else ""
+    subset = " (a subset)" if data.get("subset") else ""
     units = f", errors in {protocol['units']}" if "units" in protocol else ""
     name, windows = data.get("name", "unnamed data"), results.get("windows")
     return f"Protocol {protocol['name']} on {name}{subset}: {windows} windows{units}"

@@ -78,8 +78,10 @@ def _picture(field: np.ndarray, scale: Scale, hatched: np.ndarray) -> str:
     for level in scale.levels[: len(scale.colours)]:
         classes += field >= level
     classes[np.isnan(field)] = len(palette) - 2
-    spacing = max(max(field.shape) // 70, 4)
-    stripes = (np.arange(field.shape[0])[:, None] + np.arange(field.shape[1])) % spacing == 0
+    spacing = max(max(field.shape) // 50, 4)
+    stripes = (
+        np.arange(field.shape[0])[:, None] + np.arange(field.shape[1])
+    ) % spacing < spacing / 4
     classes[hatched & stripes] = len(palette) - 1
     image, content = Image.fromarray(classes), io.BytesIO()
     image.putpalette([round(255 * part) for colour in palette for part in to_rgb(colour)])

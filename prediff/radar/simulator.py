@@ -24,6 +24,7 @@ def simulate_storm(
     change: float = 1,
     roughness: float = 1,
     wet_share: float = 0.35,
+    band: float = 0,
 ) -> xr.DataArray:
     """Rain (time, y, x) in mm/h: a random field with cells that grow and decay, in a sheared wind.
 
@@ -33,6 +34,7 @@ def simulate_storm(
         change: How fast the rain changes as it moves; at 0 it only moves.
         roughness: The strength of small scales against large ones.
         wet_share: The share of the area with rain, on average.
+        band: How strongly rain gathers in a band that starts west of the centre; 1 is clear.
     """
     rng = np.random.default_rng(seed)
     # The pattern is periodic, and larger than the view so that it does not visibly repeat.
@@ -54,11 +56,13 @@ def simulate_storm(
     positions = np.stack(np.meshgrid(np.arange(shape[1]), np.arange(shape[0])), -1).astype(
         np.float32
     )
+    y, x = np.arange(rows)[:, None] / shape[0] - 0.55, np.arange(columns) / shape[1] - 0.36
+    gathering = band * (2.2 * np.exp(-(((x + 0.35 * y) / 0.17) ** 2) - (y / 0.42) ** 2) - 1)
     displacement, rates = np.zeros_like(positions), []
     for frame in range(frames):
         minutes = frame * step_minutes
         level = (np.fft.irfft2(amplitude * spectrum, (rows, columns)) - cut) / scale
-        level = (level + cells.at(change * minutes)).astype(np.float32)
+        level = (level + gathering + cells.at(change * minutes)).astype(np.float32)
         level = _look_up(level, positions + displacement, cv2.BORDER_WRAP)
         rates.append(np.where(level > 0, np.minimum(0.6 * np.expm1(1.6 * level) + 0.1, 120), 0))
 

@@ -101,7 +101,8 @@ class Spectrum:
     def _power(self, field: np.ndarray) -> np.ndarray:
         if self.floor is not None:
             field = np.log(np.maximum(field, self.floor))
-        waves = np.fft.rfft2(field - field.mean())
+        waves = np.fft.rfft2(field)
+        waves[0, 0] = 0
         band, weight = _bands(field.shape)
         power = (waves.real**2 + waves.imag**2) * weight
         return np.bincount(band, power.ravel(), minlength=len(WAVELENGTHS)) / field.size
