@@ -140,6 +140,7 @@ def test_a_catalogue_saved_by_a_spreadsheet_reads_the_same(root, date_format, op
     [
         ({"time_utc": "7/3/2019 18:30"}, "day or month first"),
         ({"time_utc": "43659.77"}, "line 2 has the time '43659.77'"),
+        ({"img_type": "vil."}, "line 2 has the unknown img_type"),
         ({"file_name": "../../elsewhere.h5"}, "outside the archive"),
     ],
 )

@@ -1,5 +1,6 @@
 """SEVIR's catalogue, filtered as the published protocols filter it."""
 
+import csv
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -17,6 +18,7 @@ SPLITS = {
     "all": ("2000-01-01", "2200-01-01"),
 }
 _COLUMNS = ["id", "file_name", "file_index", "img_type", "time_utc", "pct_missing"]
+_SENSORS = ("vil", "vis", "ir069", "ir107", "lght")
 # Besides SEVIR's own, the ways in which spreadsheets write the times back.
 _DATE_FORMATS = ("%Y-%m-%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%Y/%m/%d", "%m/%d/%y", "%d/%m/%y")
 
@@ -32,6 +34,11 @@ class CatalogEvent:
 def read_catalog(path: Path, split: SplitName) -> list[CatalogEvent]:
     """The VIL events with start < time <= end, nothing missing, and an id that occurs once."""
     rows = _read_rows(path)
+    unknown = rows["img_type"][~rows["img_type"].isin(_SENSORS)]
+    if len(unknown):
+        raise InputError(
+            f"{path}: line {unknown.index[0] + 2} has the unknown img_type {unknown.iloc[0]!r}"
+        )
     rows = rows[rows["img_type"] == "vil"]
     try:
         missing = pd.to_numeric(rows["pct_missing"].str.replace(",", "."))
@@ -59,7 +66,7 @@ def _read_rows(path: Path) -> pd.DataFrame:
             encoding="utf-8-sig",
             encoding_errors="replace",
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, csv.Error) as error:
         raise InputError(f"{path}: not a readable SEVIR catalogue ({error})") from error
     table.columns = table.columns.str.strip().str.lower()
     if absent := [column for column in _COLUMNS if column not in table]:
