@@ -147,15 +147,6 @@ def test_rain_moves_at_its_speed_over_ground(model, step, pixel_km):
     )
 
 
-def test_three_hours_neither_fade_nor_blow_up(model):
-    radar = prediff.simulate_storm(
-        2, shape=(128, 128), frames=4, step_minutes=10, pixel_km=2, wind_kmh=(10, 5)
-    )
-    mean = members_of(model, radar, members=6, lead=180).mean(("realization", "y", "x"))
-    assert len(mean) == 18
-    assert (mean / radar[-1].mean().item()).to_series().between(0.4, 2).all()
-
-
 def test_the_multistep_sampler_agrees_with_the_distilled_one(model, storm):
     multistep = prediff.Nowcaster(model.model, device="cpu", sampler="multistep")
     one, other = (

@@ -61,6 +61,7 @@ def test_sigma_is_that_of_the_unguided_ensemble(model, storm, options, gradient,
 )
 @pytest.mark.parametrize("factor", [0.6, 1.6])
 def test_each_intensity_constraint_is_met(model, storm, make, measure, factor):
+    storm = storm.clip(max=15)  # so that higher peaks stay under the cap
     wanted = factor * float(measure(model.forecast(storm, members=4)["precip_intensity"]).median())
     np.testing.assert_allclose(
         measure(scenario(model, storm, make(wanted))["precip_intensity"]), wanted, rtol=0.03

@@ -20,7 +20,7 @@ from prediff_guidance.goal import Goal
 Denoiser = Callable[[Tensor, float], Tensor]
 MAX_GRADIENTS = 40
 SECANT_STEPS = 4
-LEAST_PROGRESS = 0.01
+LEAST_PROGRESS, MAX_STALLS = 0.01, 8
 
 
 @dataclass
@@ -70,13 +70,18 @@ class _Search:
         self.guide, self.noisy, self.level = guide, noisy, noise_level
 
     def run(self) -> _Trial:
-        best = None
+        start, gradients = self._differentiate(None)
+        best, stalls = start, 0
         for _ in range(MAX_GRADIENTS):
-            start, gradients = self._differentiate(best)
-            best = self._step(start, gradients) if gradients else start
-            if self._met(best) or self._miss(best) > (1 - LEAST_PROGRESS) * self._miss(start):
+            trial = self._step(start, gradients) if gradients else start
+            # A step may break a bound that held before, which the next one mends.
+            stalls = (
+                stalls + 1 if self._miss(trial) > (1 - LEAST_PROGRESS) * self._miss(best) else 0
+            )
+            best = trial if self._met(trial) else min(best, trial, key=self._miss)
+            if self._met(best) or trial is start or stalls == MAX_STALLS:
                 break
-        assert best is not None
+            start, gradients = self._differentiate(trial)
         return best
 
     @torch.enable_grad()
@@ -85,8 +90,7 @@ class _Search:
         guide, goals = self.guide, self.guide.goals
         shift = self.noisy.new_zeros(2, *self.noisy.shape) if at is None else at.shift
         of_input, of_estimate = (part.detach().requires_grad_() for part in shift)
-        indirect = not all(goal.direct for goal in goals)
-        if indirect and guide.estimator is None:
+        if guide.estimator is None and not all(goal.direct for goal in goals):
             estimate = guide.denoiser(self.noisy + of_input, self.level)
         else:
             estimate = (
@@ -98,6 +102,11 @@ class _Search:
         if self._met(trial):
             return trial, {}
 
+        # Direct goals wait for the others, whose broad shifts would undo their fine ones.
+        indirect = any(
+            not (goal.direct or goal.met(value, guide.tolerance))
+            for goal, value in zip(goals, trial.values, strict=True)
+        )
         guess = (
             guide.estimator(self.noisy + of_input, self.level)
             if guide.estimator and indirect
@@ -105,9 +114,9 @@ class _Search:
         )
         gradients = {}
         for index, (goal, value) in enumerate(zip(goals, values, strict=True)):
-            if goal.low != goal.high and goal.met(value.item(), 0):
+            if goal.direct == indirect or (goal.low != goal.high and goal.met(value.item(), 0)):
                 continue
-            if guess is not None and not goal.direct:
+            if guess is not None:
                 # The decoder is needed only to know how a shift of the estimate acts.
                 through_decoder = value if not guide.distilled else value.detach()
                 guessed = goal.measure(guess)
@@ -147,7 +156,7 @@ class _Search:
                 break
             move = torch.tensordot(start.shift.new_tensor(lengths + change), directions, 1)
             trial = self._try(move.add_(start.shift).clamp_(-guide.limit, guide.limit), start)
-            if self._miss(trial) >= self._miss(best):
+            if self._miss(trial, active) >= self._miss(best, active):
                 if best is not start:
                     break
                 wanted = wanted / (3 + attempt)
@@ -182,9 +191,11 @@ class _Search:
         pairs = zip(self.guide.goals, trial.values, strict=True)
         return all(goal.met(value, self.guide.tolerance) for goal, value in pairs)
 
-    def _miss(self, trial: _Trial) -> float:
-        pairs = zip(self.guide.goals, trial.values, strict=True)
-        return float(np.linalg.norm([goal.miss(value) for goal, value in pairs]))
+    def _miss(self, trial: _Trial, among: Sequence[int] = ()) -> float:
+        goals = self.guide.goals
+        return float(
+            np.linalg.norm([goals[i].miss(trial.values[i]) for i in among or range(len(goals))])
+        )
 
 
 def _dot(one: Tensor, other: Tensor) -> float:

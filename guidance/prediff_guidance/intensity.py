@@ -1,5 +1,6 @@
 """Constraints on how much it rains."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -51,12 +52,20 @@ class Peak(Constraint):
 
     units = "mm/h"
 
-    def measure(self, rate: Tensor, scene: Scene) -> Tensor:
+    def measure(self, rate: Tensor, scene: Scene, ceiling: float = math.inf) -> Tensor:
         rain = self.select(rate, scene)
         peak = rain.detach().max()
+        if peak > ceiling > 0:  # Every pixel that is too high must come down, each by its excess.
+            excess = (rain / (0.95 * ceiling)).clamp_min(1).log()
+            return with_gradient_of(peak, (excess.square().sum() / excess.detach().sum()).exp())
         # The pixels just below the peak share its gradient, or they would only take its place.
         weight = (rain.detach() / peak.clamp_min(1e-6)) ** 8
         return with_gradient_of(peak, (rain * weight).sum())
+
+    def goal(self, scene: Scene, mean: float, deviation: float) -> Goal:
+        goal = super().goal(scene, mean, deviation)
+        measure = partial(self.measure, scene=scene, ceiling=goal.high)
+        return replace(goal, measure=measure, direct=self.at_most is not None)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One block of leads, about an hour: from the last frames to rain in a box of the radar grid."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -16,8 +17,10 @@ from prediff.radar.boxes import Box
 from prediff.radar.motion import LATTICE
 from prediff.radar.moving_frame import MovingFrame
 from prediff_autoencoder import from_log_rain
+from prediff_autoencoder.scale import KNEE_RATE, MAX_LOG_RAIN
 
 HALO_PIXELS = 64
+EASED_ABOVE = math.log1p(80 / KNEE_RATE)  # 80 mm/h
 
 
 class Block:
@@ -75,7 +78,8 @@ class Block:
 
     def render(self, latents: Tensor) -> Tensor:
         """Rain (member, lead, y, x) in mm/h in the box. Gradients pass through."""
-        return self._to_grid(self.autoencoder.decode(latents))
+        log_rain = self.autoencoder.reconstruct(latents * self.autoencoder.latent_scale)
+        return from_log_rain(_ease_peaks(self._to_grid(log_rain)))
 
     def render_coarse(self, log_rain: Tensor) -> Tensor:
         """The same from a coarse map of log rain (member, lead, row, column)."""
@@ -84,3 +88,12 @@ class Block:
     def _to_grid(self, canvases: Tensor) -> Tensor:
         rain = canvases.flatten(1).gather(1, self._places.flatten().expand(len(canvases), -1))
         return rain.unflatten(1, self._places.shape)
+
+
+def _ease_peaks(log_rain: Tensor) -> Tensor:
+    """Bend the heaviest rain smoothly towards the cap.
+
+    The CRPS that trains the sampler hardly restrains its rarest values, which would pile up there.
+    """
+    excess = (log_rain - EASED_ABOVE).relu_()
+    return log_rain.addcdiv(excess.square(), excess + (MAX_LOG_RAIN - EASED_ABOVE), value=-1)
