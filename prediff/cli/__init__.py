@@ -39,8 +39,6 @@ def main() -> None:
     logger.propagate = False
     # Unwinding, unlike the default, removes half-written files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Imports make a million long-lived objects; scanning them over and over slows start-up.
-    gc.set_threshold(200_000)
     try:
         app()
     except InputError as error:
@@ -48,4 +46,4 @@ def main() -> None:
     except MemoryError:
         sys.exit("prediff: out of memory; use a smaller area, lead or batch size")
     finally:
-        gc.freeze()
+        gc.freeze()  # Spares the exit a scan of the million objects that imports made.

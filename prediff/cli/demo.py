@@ -15,7 +15,7 @@ def demo(
     output: Annotated[Path, Option("--output", "-o", help="The folder to write to.")] = Path(
         "prediff-demo"
     ),
-    seed: Annotated[int, Option(min=0, help="Another seed gives another storm.")] = 0,
+    seed: Annotated[int, Option(min=0, help="Another seed gives another storm.")] = 2,
     device: options.Device = "auto",
 ) -> None:
     """Forecast a simulated storm, and write the forecast and a picture of it."""
