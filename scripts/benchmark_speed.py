@@ -39,7 +39,7 @@ def run_command(*arguments: object) -> float:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"prediff {arguments} failed")
-    return usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def main() -> None:

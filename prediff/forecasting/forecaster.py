@@ -24,7 +24,7 @@ class Forecaster(ABC):
     name: str
     context_frames = 4
     deterministic = False
-    tile_pixels: int | None = 1024  # Larger grids are forecast in tiles of at most this side.
+    tile_pixels: int | None = 768  # Larger grids are forecast in tiles of at most this side.
     trained_on: list[str] | None = None  # the producers of the training data, for a trained model
 
     @abstractmethod
