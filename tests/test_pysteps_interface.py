@@ -33,7 +33,8 @@ def test_it_follows_the_given_velocity(storm):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_blending_takes_it_as_an_external_nowcast(model):
+def test_blending_takes_it_as_an_external_nowcast(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Blending writes its skill file into the working folder.
     blending = pytest.importorskip("pysteps.blending")
     storm = decibels(
         prediff.simulate_storm(
