@@ -1,6 +1,5 @@
 """The `radar` protocol: forecasts from evenly spread start times in any folder of radar files."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ import xarray as xr
 from prediff.datasets.archive import Run, open_archive, unbroken_runs
 from prediff.errors import InputError
 from prediff.evaluation.task import Event, Quantity, Task
+from prediff.forecasting.forecaster import count_leads
 from prediff.radar.moving_frame import CLUTTER_RATE
 from prediff.radar.series import radar_array
 from prediff.verification.metric import RAIN_RANGE, RAIN_THRESHOLDS
@@ -33,7 +33,7 @@ def radar_task(
     for series in open_archive(paths, units, variable):
         days = (series.times - series.times[0]) // np.timedelta64(1, "D")
         for run in unbroken_runs(series, days, CONTEXT_FRAMES + 1):
-            leads = math.ceil(lead / run.step_minutes - 1e-9)
+            leads = count_leads(lead, run.step_minutes)
             candidates = run.positions[CONTEXT_FRAMES - 1 : -leads]
             if not candidates:
                 continue
@@ -61,7 +61,7 @@ def radar_task(
         "name": ", ".join(path.resolve().name for path in paths[:3]) + ", ..." * (len(paths) > 3),
         "subset": False,
     }
-    slots = [max(steps) * count for count in range(1, math.ceil(lead / max(steps) - 1e-9) + 1)]
+    slots = [max(steps) * count for count in range(1, count_leads(lead, max(steps)) + 1)]
     return Task(protocol, data, RAIN, slots, events)
 
 

@@ -20,6 +20,11 @@ MAX_MEMBERS = 1000
 MAX_LEAD_MINUTES = 360
 
 
+def count_leads(lead_minutes: float, step_minutes: float) -> int:
+    """A lead is rounded up to whole steps."""
+    return math.ceil(lead_minutes / step_minutes - 1e-9)
+
+
 class Forecaster(ABC):
     name: str
     context_frames = 4
@@ -114,4 +119,4 @@ class Forecaster(ABC):
         if not 0 <= seed < 2**63:
             raise InputError(f"seed must be from 0 to 2**63 - 1, not {seed}")
         situation = read_situation(radar, self.context_frames, at, units)
-        return situation, math.ceil(lead / situation.step_minutes - 1e-9)
+        return situation, count_leads(lead, situation.step_minutes)
