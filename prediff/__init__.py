@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from prediff.errors import InputError as InputError
+    from prediff.evaluation.recalibration import recalibrate as recalibrate
+    from prediff.forecasting.committee import Committee as Committee
     from prediff.forecasting.constraint_file import load_constraints as load_constraints
     from prediff.forecasting.forecast_file import open_forecast as open_forecast
     from prediff.forecasting.nowcaster import Nowcaster as Nowcaster
@@ -16,13 +18,15 @@ if TYPE_CHECKING:
     from prediff.radar.series import open_radar as open_radar
     from prediff.radar.simulator import simulate_storm as simulate_storm
     from prediff.training.config import load_config as load_config
-    from prediff.training.recipe import train as train
+    from prediff.training.recipes import train as train
     from prediff.verification import verify as verify
     from prediff_guidance import *  # noqa: F403
 
 # Imported on first use, so that `prediff --help` need not load torch.
 _EXPORTS = {
     "prediff.errors": ["InputError"],
+    "prediff.evaluation.recalibration": ["recalibrate"],
+    "prediff.forecasting.committee": ["Committee"],
     "prediff.forecasting.constraint_file": ["load_constraints"],
     "prediff.forecasting.forecast_file": ["open_forecast"],
     "prediff.products.maps": ["product_maps"],
@@ -34,7 +38,7 @@ _EXPORTS = {
     "prediff.radar.series": ["open_radar"],
     "prediff.radar.simulator": ["simulate_storm"],
     "prediff.training.config": ["load_config"],
-    "prediff.training.recipe": ["train"],
+    "prediff.training.recipes": ["train"],
     "prediff.verification": ["verify"],
     "prediff_guidance": [
         "AreaAbove",

@@ -1,6 +1,10 @@
-"""A model and pysteps STEPS side by side, one hour ahead, on the pixels where both are defined.
+"""A model and pysteps STEPS side by side, on the pixels where both are defined.
 
 python scripts/benchmark_skill.py RADAR_FOLDER [--model DIR] [--starts 3] [--members 20]
+    [--lead 60] [--keep FOLDER]
+
+With --keep, STEPS' forecasts are saved, and used again by later runs with the same options and by
+`prediff evaluate --forecasts FOLDER`.
 """
 
 import argparse
@@ -9,11 +13,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
+from einops import reduce
 
 from prediff import load_forecaster
-from prediff.evaluation.contestants import from_forecaster
+from prediff.atomic import atomic_write
+from prediff.evaluation.contestants import Contestant, from_forecaster
 from prediff.evaluation.radar import RAIN, radar_task
 from prediff.evaluation.referee import ask
+from prediff.evaluation.task import Event, Window
 from prediff.verification import (
     WAVELENGTHS,
     Contingency,
@@ -33,7 +40,8 @@ SCORES = [
     Probabilities((1, 10)),
     Spectrum(floor=0.1),
 ]
-SMALL_SCALES = np.array(WAVELENGTHS) < 8
+DOWN_TO_4_PIXELS = np.array(WAVELENGTHS) >= 4
+BLOCK = 64
 
 
 def far_from_rain(members: np.ndarray) -> np.ndarray:
@@ -44,24 +52,80 @@ def far_from_rain(members: np.ndarray) -> np.ndarray:
     )
 
 
-def figures(metric: EnsembleMetric) -> dict[str, float]:
+def kept_forecast(steps: Contestant, window: Window, members: int, keep: Path | None) -> np.ndarray:
+    if keep is None:
+        return ask(steps, window, members, 0)
+    if not (path := keep / f"{window.id}.npy").exists():
+        with atomic_write(path) as temporary:
+            np.save(temporary, ask(steps, window, members, 0))
+    return np.load(path)
+
+
+def block_totals(rates: np.ndarray, defined: np.ndarray) -> np.ndarray:
+    """Sums (..., 1, row, column) over all leads and the defined pixels of each block."""
+    rows, columns = (size // BLOCK * BLOCK for size in defined.shape[1:])
+    totals = np.where(defined, rates, 0).sum(-3)[..., :rows, :columns]
+    return reduce(totals, "... (h a) (w b) -> ... 1 h w", "mean", a=BLOCK, b=BLOCK)
+
+
+def log_change(rates: np.ndarray, defined: np.ndarray) -> float:
+    """How much log rain differs from one lead to the next, which flicker would raise."""
+    return np.abs(np.diff(np.log1p(2 * rates), axis=0))[defined[1:] & defined[:-1]].sum()
+
+
+def figures(metric: EnsembleMetric, totals: EnsembleMetric) -> dict[str, float]:
     overall, by_lead = metric.compute(), metric.by_lead()
-    small, observed = (
-        by_lead[key][-1, SMALL_SCALES].sum() for key in ("log_spectrum", "log_spectrum_observed")
-    )
+    spectrum = (by_lead["spectrum"][-1] / by_lead["spectrum_observed"][-1])[DOWN_TO_4_PIXELS]
+    log_spectrum = by_lead["log_spectrum"][-1] / by_lead["log_spectrum_observed"][-1]
     return {
         "crps": float(overall["crps"]),
         "first-lead crps": by_lead["crps"][0],
         "last-lead crps": by_lead["crps"][-1],
         "spread/error": float(overall["spread_error"]),
         "mean/observed": float(overall["mean_ratio"]),
-        "small-scale variance/observed": small / observed,
+        "last-lead mean/observed": by_lead["mean_ratio"][-1],
+        "block spread/error": float(totals.compute()["spread_error"]),
+        "frequency 10/observed": overall["frequency_bias_members"][2],
+        "least band/observed": np.nanmin(spectrum),
+        "most band/observed": np.nanmax(spectrum),
+        "least log band/observed": np.nanmin(log_spectrum[DOWN_TO_4_PIXELS]),
+        "most log band/observed": np.nanmax(log_spectrum[DOWN_TO_4_PIXELS]),
         "90% coverage": float(overall["coverage_90"]),
         "csi 1": overall["csi"][0],
         "csi 5": overall["csi"][1],
         "brier 1": overall["brier"][0],
         "brier 10": overall["brier"][1],
     }
+
+
+def judge(
+    event: Event, model: Contestant, steps: Contestant, members: int, keep: Path | None
+) -> tuple[dict[str, dict[str, float]], dict[str, EnsembleMetric]]:
+    metrics: dict[str, EnsembleMetric] = {}
+    totals = {key: EnsembleMetric([Errors()], members, 1) for key in ("model", "steps")}
+    stray = far_pixels = change = true_change = 0.0
+    for window in event.windows():
+        forecasts = {
+            "model": RAIN.for_scoring(ask(model, window, members, 0)),
+            "steps": RAIN.for_scoring(kept_forecast(steps, window, members, keep)),
+        }
+        defined = np.isfinite(
+            window.context.values[-1] + window.truth + sum(forecasts.values()).sum(0)
+        )
+        truth = np.where(defined, RAIN.for_scoring(window.truth), np.nan)
+        for key, forecast in forecasts.items():
+            metric = metrics.setdefault(key, EnsembleMetric(SCORES, *forecast.shape[:2]))
+            metric.update(forecast, truth)
+            totals[key].update(block_totals(forecast, defined), block_totals(truth, defined))
+        far = far_from_rain(forecasts["steps"]) & defined
+        stray += np.count_nonzero(forecasts["model"][:, far] >= 0.2)
+        far_pixels += members * np.count_nonzero(far)
+        change += np.mean([log_change(member, defined) for member in forecasts["model"][:4]])
+        true_change += log_change(truth, defined)
+    rows = {key: figures(metric, totals[key]) for key, metric in metrics.items()}
+    rows["model"]["stray rain %"] = 100 * stray / max(far_pixels, 1)
+    rows["model"]["change a lead/observed"] = change / true_change
+    return rows, metrics
 
 
 def main() -> None:
@@ -71,48 +135,43 @@ def main() -> None:
     parser.add_argument("--starts", type=int, default=3)
     parser.add_argument("--members", type=int, default=20)
     parser.add_argument("--lead", type=float, default=60)
+    parser.add_argument("--keep", type=Path)
     options = parser.parse_args()
-    names = {"model": options.model, "steps": "steps"}
-    contestants = {key: from_forecaster(load_forecaster(name), RAIN) for key, name in names.items()}
+    model, steps = (from_forecaster(load_forecaster(n), RAIN) for n in (options.model, "steps"))
 
-    rows = {}
-    for event in radar_task(options.data, starts=options.starts, lead=options.lead).events:
-        metrics: dict[str, EnsembleMetric] = {}
-        stray = far_pixels = 0
-        for window in event.windows():
-            forecasts = {
-                key: RAIN.for_scoring(ask(each, window, options.members, 0))
-                for key, each in contestants.items()
-            }
-            defined = np.isfinite(
-                window.context.values[-1] + window.truth + sum(forecasts.values()).sum(0)
-            )
-            truth = np.where(defined, RAIN.for_scoring(window.truth), np.nan)
-            for key, forecast in forecasts.items():
-                metrics.setdefault(key, EnsembleMetric(SCORES, *forecast.shape[:2])).update(
-                    forecast, truth
-                )
-            far = far_from_rain(forecasts["steps"]) & defined
-            stray += np.count_nonzero(forecasts["model"][:, far] >= 0.2)
-            far_pixels += options.members * np.count_nonzero(far)
-        for key, metric in metrics.items():
-            rows[key, event.factors["source"][:24], event.id] = figures(metric)
-        rows["model", event.factors["source"][:24], event.id]["stray rain %"] = (
-            100 * stray / max(far_pixels, 1)
+    task, rows, by_lead, bands = (
+        radar_task(options.data, starts=options.starts, lead=options.lead),
+        {},
+        [],
+        [],
+    )
+    for event in task.events:
+        judged, metrics = judge(event, model, steps, options.members, options.keep)
+        rows |= {(key, event.factors["source"][:24], event.id): row for key, row in judged.items()}
+        own, peer = (metrics[key].by_lead() for key in ("model", "steps"))
+        minutes = np.linspace(0, options.lead, len(own["crps"]) + 1)[1:]
+        by_lead.append(np.interp(task.lead_minutes, minutes, own["crps"] / peer["crps"]))
+        bands.append(
+            [own[key][-1] / own[f"{key}_observed"][-1] for key in ("spectrum", "log_spectrum")]
         )
 
     table = pd.DataFrame(rows).T.rename_axis(["model", "source", "event"])
+    table = table.replace(np.inf, np.nan)
     ratios = (table.loc["model"] / table.loc["steps"]).filter(like="crps").add_suffix(" / STEPS'")
     by_event = ratios.join(table.loc["model"].loc[:, "spread/error":])
-    with pd.option_context("display.precision", 3):
-        print("By event", by_event.droplevel("source").to_string(), sep="\n")
-        print("\nBy source", by_event.groupby("source").mean().iloc[:, :6].to_string(), sep="\n")
-        print(
-            "\nMean over events",
-            ratios.mean().to_string(),
-            table.groupby("model").mean().T,
-            sep="\n",
-        )
+    spectra = np.exp(np.nanmean(np.log(bands), 0))
+    sections = {
+        "By event": by_event.droplevel("source").T,
+        "By source": by_event.groupby("source").mean().iloc[:, :8].T,
+        "CRPS / STEPS' by lead": pd.DataFrame([np.mean(by_lead, 0)], columns=task.lead_minutes),
+        "Last lead's variance / observed by wavelength, geometric mean over events": pd.DataFrame(
+            spectra, ["rain", "log rain"], np.round(WAVELENGTHS, 1)
+        ),
+        "Mean over events": ratios.mean(),
+        "Both models": table.groupby("model").mean().T,
+    }
+    for title, section in sections.items():
+        print(title, section.round(3).to_string(), sep="\n", end="\n\n")
 
 
 if __name__ == "__main__":

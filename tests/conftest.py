@@ -1,8 +1,10 @@
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -46,3 +48,47 @@ def command():
         return subprocess.run(line, capture_output=True, text=True, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def archive(tmp_path_factory):
+    """Three storms that each cross midnight; the last is one file a frame."""
+    folder = tmp_path_factory.mktemp("archive")
+    for day in range(3):
+        storm = prediff.simulate_storm(
+            day, shape=(64, 72), frames=20, step_minutes=10, wet_share=0.6
+        )
+        storm = storm.assign_coords(time=storm.time + np.timedelta64(48 * 60 * day + 620, "m"))
+        storm[:, :10, :10] = np.nan
+        for index, part in enumerate(storm if day == 2 else [storm]):
+            part.to_netcdf(folder / f"{day}-{index}.nc")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def launch_two():
+    """Run a script or module in two CPU processes, and return what they print."""
+
+    def launch(*arguments, cwd):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        launch = [
+            "-m",
+            "accelerate.commands.launch",
+            "--multi_gpu",
+            "--num_processes",
+            2,
+            "--main_process_port",
+            port,
+        ]
+        result = subprocess.run(
+            [sys.executable, *map(str, (*launch, *arguments))],
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return launch

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from prediff.diffusion.model import ModelSpec, conditioned
 from prediff.diffusion.noise import draw_noise
 from prediff.diffusion.sampler import Sampler
+from prediff.models.flow import FlowSpec, conditioned
 from prediff.networks.context import Observations
 from prediff.networks.denoiser import CuboidDenoiser, DenoiserShape
 from prediff.networks.unet import Level
@@ -28,7 +28,7 @@ def test_solver_converges_to_the_exact_gaussian_flow_at_its_order(order):
 
 
 def test_the_multistep_schedule_keeps_most_of_the_spread():
-    sample = ModelSpec().multistep(gaussian_denoiser, NOISE)
+    sample = FlowSpec().multistep(gaussian_denoiser, NOISE)
     assert 0.85 < float(sample.std() / NOISE.std()) / DEVIATION < 1.05
 
 

@@ -1,7 +1,4 @@
 import json
-import socket
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -145,27 +142,7 @@ def test_a_forecast_of_the_wrong_shape_is_refused(task, tmp_path):
         evaluate(task, [named("m", lambda request: request.context)], tmp_path / "r.json")
 
 
-def launch_two(*arguments, cwd):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launch = [
-        "-m",
-        "accelerate.commands.launch",
-        "--multi_gpu",
-        "--num_processes",
-        2,
-        "--main_process_port",
-        port,
-    ]
-    result = subprocess.run(
-        [sys.executable, *map(str, (*launch, *arguments))], cwd=cwd, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def test_two_processes_give_identical_scores(radar, command, tmp_path):
+def test_two_processes_give_identical_scores(radar, command, tmp_path, launch_two):
     (tmp_path / "noisy.py").write_text(NOISY)
     arguments = (
         "evaluate",
@@ -187,7 +164,7 @@ def test_two_processes_give_identical_scores(radar, command, tmp_path):
     assert scores_of(one) == scores_of(two)
 
 
-def test_metrics_add_across_processes(tmp_path):
+def test_metrics_add_across_processes(tmp_path, launch_two):
     (tmp_path / "sharded.py").write_text(
         "import torch.distributed as dist\n"
         "from prediff.verification import Crps, EnsembleMetric\n"

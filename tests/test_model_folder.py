@@ -1,13 +1,14 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import safetensors.torch
 import torch
 
-from prediff import InputError
-from prediff.diffusion.folder import SHIPPED_MODELS, load_model, save_model
+from prediff import InputError, Nowcaster
+from prediff.models.folder import SHIPPED_MODELS, load_model, save_model
 
 
 @pytest.fixture
@@ -50,8 +51,8 @@ def test_damaged_weights_are_an_error(folder):
 
 
 def test_a_newer_format_asks_for_an_upgrade(folder):
-    edit_config(folder, format_version=2)
-    with pytest.raises(InputError, match=r"format 2.*upgrade"):
+    edit_config(folder, format_version=3)
+    with pytest.raises(InputError, match=r"format 3.*upgrade"):
         load_model(folder)
 
 
@@ -65,3 +66,15 @@ def test_a_hub_id_is_fetched_but_a_mistyped_path_is_not(folder, monkeypatch):
     with pytest.raises(InputError, match="no such model folder"):
         load_model("model/typo")
     assert asked == ["service/nowcaster"]
+
+
+def test_a_model_of_format_1_forecasts_as_it_did(storm, tmp_path):
+    """The expected figures are those of the release that wrote the folder."""
+    stored = Path(__file__).parent / "stored/model-1"
+    save_model(load_model(stored)[0], tmp_path, {})
+    for folder in (stored, tmp_path):
+        forecast = Nowcaster.from_pretrained(folder, precision="float32").forecast(storm, 2)
+        rain = forecast["precip_intensity"].values.reshape(2, -1)
+        assert rain.mean(1) == pytest.approx([1.164116, 2.892573], rel=1e-3)
+        assert rain.std(1) == pytest.approx([3.953834, 5.807557], rel=1e-3)
+        assert "novelty" not in forecast.attrs

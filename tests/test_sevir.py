@@ -15,10 +15,10 @@ from prediff.datasets.sevir import vil
 from prediff.datasets.sevir.archive import SevirArchive
 from prediff.datasets.sevir.catalog import read_catalog
 from prediff.datasets.sevir.download import download_sevir
-from prediff.diffusion.folder import load_model
 from prediff.evaluation.contestants import load_contestant
 from prediff.evaluation.referee import evaluate
 from prediff.evaluation.sevir import VIL, sevir_task
+from prediff.models.folder import load_model
 
 ROWS = [
     ("S1", "vil/a.h5", 0, "vil", "2019-07-13 18:30:00", 0.0),

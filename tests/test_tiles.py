@@ -7,7 +7,7 @@ import xarray as xr
 
 import prediff
 from prediff.diffusion.noise import anchored_white, draw_noise
-from prediff.forecasting.block import Block
+from prediff.forecasting.blocks.base import Block
 
 
 def tiled(model, side):
@@ -53,11 +53,11 @@ def test_tiles_that_no_rain_can_reach_are_skipped(exact_model, monkeypatch):
         0, shape=(48, 1200), frames=4, step_minutes=15, wind_kmh=(8, 0), wet_share=0.8
     )
     radar[:, :, 60:] = 0
-    computed, render = [], Block.render
+    computed, render = [], Block.rain
     monkeypatch.setattr(
         Block,
-        "render",
-        lambda block, latents: computed.append(block.box.left) or render(block, latents),
+        "rain",
+        lambda block, *rest: computed.append(block.box.left) or render(block, *rest),
     )
     rates = tiled(exact_model, 200).forecast(radar, 1)["precip_intensity"]
     assert computed == [0]

@@ -5,16 +5,18 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 
 import prediff
 from prediff import InputError, load_config
 from prediff.datasets.archive import open_archive, split_by_date
-from prediff.datasets.pool import encode_window, latent_crops
+from prediff.datasets.latents import encode_window, latent_crops
 from prediff.datasets.windows import draw_window
-from prediff.diffusion.folder import load_model
-from prediff.training import distillation, objectives, recipe
+from prediff.models.folder import load_model
+from prediff.training import distillation, objectives
 from prediff.training.config import SHIPPED_CONFIGS
+from prediff.training.recipes import flow
 
 BRIEF = [
     "minutes=60",
@@ -24,21 +26,6 @@ BRIEF = [
     "alignment.steps=2",
     "data.pool_windows=2",
 ]
-
-
-@pytest.fixture(scope="module")
-def archive(tmp_path_factory):
-    """Three storms that each cross midnight; the last is one file a frame."""
-    folder = tmp_path_factory.mktemp("archive")
-    for day in range(3):
-        storm = prediff.simulate_storm(
-            day, shape=(64, 72), frames=20, step_minutes=10, wet_share=0.6
-        )
-        storm = storm.assign_coords(time=storm.time + np.timedelta64(48 * 60 * day + 620, "m"))
-        storm[:, :10, :10] = np.nan
-        for index, part in enumerate(storm if day == 2 else [storm]):
-            part.to_netcdf(folder / f"{day}-{index}.nc")
-    return folder
 
 
 def test_an_unknown_key_suggests_the_right_one(tmp_path):
@@ -84,7 +71,7 @@ def test_no_frame_of_a_validation_date_is_trained_on(archive):
 def batch(archive, model):
     rng = np.random.default_rng(0)
     split = split_by_date(open_archive(archive), 4, [], 0)[0]
-    window = draw_window(split, rng, 4, 64, augment=False)
+    window = draw_window(split, rng, 4, 64, None)
     return latent_crops([encode_window(window, model.model.autoencoder, 64)], rng, 12, 64)
 
 
@@ -148,7 +135,7 @@ def test_a_killed_run_resumes_and_a_nan_batch_is_skipped(archive, tmp_path, monk
                 terms["loss"] = terms["loss"] * torch.nan
         return terms
 
-    monkeypatch.setattr(recipe, "flow_matching_loss", unreliable)
+    monkeypatch.setattr(flow, "flow_matching_loss", unreliable)
     config = load_config("tiny", [*BRIEF, "checkpoint_minutes=0"])
     with pytest.raises(KeyboardInterrupt):
         prediff.train(config, archive, tmp_path)
@@ -158,6 +145,20 @@ def test_a_killed_run_resumes_and_a_nan_batch_is_skipped(archive, tmp_path, monk
     assert torch.equal(calls[1], calls[2]), "the NaN batch changed the weights"
     assert torch.equal(calls[4], calls[5]), "the run did not resume where it was killed"
     assert all(weight.isfinite().all() for weight in load_model(tmp_path)[0].parameters())
+
+
+def test_a_checkpoint_of_format_1_resumes(archive, tmp_path):
+    config = load_config("tiny", BRIEF)
+    prediff.train(config, archive, tmp_path)
+    trained, path = load_model(tmp_path)[0].denoiser, tmp_path / "checkpoints/denoiser.safetensors"
+    with safetensors.safe_open(path, "pt") as file:
+        header = json.loads(file.metadata()["prediff"]) | {"format_version": 1}
+    older = {k: v for k, v in safetensors.torch.load_file(path).items() if "surroundings" not in k}
+    safetensors.torch.save_file(older, path, {"prediff": json.dumps(header)})
+    prediff.train(config, archive, tmp_path, resume=True)
+    resumed = load_model(tmp_path)[0].denoiser
+    assert torch.equal(resumed.stem.weight, trained.stem.weight)
+    assert not resumed.context.surroundings_input.weight.any()
 
 
 def test_fine_tuning_keeps_the_autoencoder_and_stops_on_time(archive, tmp_path, model):

@@ -7,7 +7,17 @@ import sys
 
 import typer
 
-from prediff.cli import demo, download, evaluate, nowcast, plot, products, scenario, train
+from prediff.cli import (
+    calibrate,
+    demo,
+    download,
+    evaluate,
+    nowcast,
+    plot,
+    products,
+    scenario,
+    train,
+)
 from prediff.errors import InputError
 
 app = typer.Typer(
@@ -26,6 +36,7 @@ for command in (
     evaluate.evaluate,
     evaluate.leaderboard,
     train.train,
+    calibrate.calibrate,
 ):
     app.command()(command)
 app.add_typer(download.app, name="download")

@@ -25,7 +25,7 @@ def nowcast(
     pixel_km: options.PixelKm = 1,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
-    sampler: options.Sampler = "distilled",
+    sampler: options.Sampler = None,
 ) -> None:
     """Forecast rain from the latest radar frames, as an ensemble with probabilities."""
     from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS

@@ -37,7 +37,8 @@ At = Annotated[
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same members.")]
 Model = Annotated[
-    str, Option(help="default, persistence, extrapolation, steps, or a model folder.")
+    str,
+    Option(help="default, persistence, extrapolation, steps, a folder, A+B or A@dropout."),
 ]
 BatchSize = Annotated[int | None, Option(help="Members made at once. It changes no result.")]
 Units = Annotated[
@@ -53,7 +54,8 @@ Precision = Annotated[
     Option(help="auto takes bfloat16 where the hardware has it."),
 ]
 Sampler = Annotated[
-    Literal["distilled", "multistep"], Option(help="multistep is several times slower.")
+    Literal["distilled", "multistep", "ddpm", "ddim", "dpm-solver"] | None,
+    Option(help="multistep is slower; the last three are PreDiff's.", show_default="the model's"),
 ]
 Split = Annotated[Literal["train", "validation", "test"], Option(help="The part of SEVIR.")]
 

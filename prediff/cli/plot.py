@@ -26,7 +26,8 @@ def plot(
         list[Path] | None, Option(help="Radar files or folders to show beside the members.")
     ] = None,
     kind: Annotated[
-        Literal["overview", "members", "probability"], Option(help="What a .png shows.")
+        Literal["overview", "members", "probability", "uncertainty"],
+        Option(help="What a .png shows."),
     ] = "overview",
     point: Annotated[
         str | None, Option(help="Draw the plume at X,Y in the grid's coordinates.")
@@ -78,6 +79,8 @@ def plot(
             viewer.plot_viewer(data, radar, output, **count)
         elif kind == "probability":
             panels.plot_probabilities(data, output)
+        elif kind == "uncertainty":
+            panels.plot_uncertainty(data, output)
         elif kind == "members":
             panels.plot_members(data, radar, output, **count)
         else:

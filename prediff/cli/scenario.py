@@ -52,7 +52,7 @@ def scenario(
     pixel_km: options.PixelKm = 1,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
-    sampler: options.Sampler = "distilled",
+    sampler: options.Sampler = None,
 ) -> None:
     """Make members that meet a request, such as an extreme total, and still look like weather."""
     if [sigma, mean_rate, total, constraints].count(None) != 3:

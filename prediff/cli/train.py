@@ -12,7 +12,12 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    config: Annotated[str, Argument(help="A YAML file, or a shipped config: default or tiny.")],
+    config: Annotated[
+        str,
+        Argument(
+            help="A YAML file, or a shipped config such as default, tiny or earthformer-small."
+        ),
+    ],
     data: Annotated[list[Path], Option(help="A radar file or folder; repeat for more.")],
     output: Annotated[Path, Option("--output", "-o", help="The model folder to write.")],
     overrides: Annotated[
@@ -30,7 +35,7 @@ def train(
     from prediff.training.config import load_config
 
     settings = load_config(config, overrides or ())
-    from prediff.training import recipe
+    from prediff.training import recipes
 
-    recipe.train(settings, data, output, base=base, resume=resume, device=device)
+    recipes.train(settings, data, output, base=base, resume=resume, device=device)
     logger.info("wrote %s; use it with: prediff nowcast INPUT -o OUT.nc --model %s", output, output)

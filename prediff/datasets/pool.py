@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -10,33 +10,28 @@ import torch
 from torch import Tensor
 
 from prediff.datasets.windows import Window
-from prediff.diffusion.conditioning import latent_coverage, observe
-from prediff.networks.context import Observations
-from prediff.radar.motion import LATTICE, estimate_motion
+from prediff.radar.boxes import Box
+from prediff.radar.motion import LATTICE, Motion, estimate_motion, to_lattice
 from prediff.radar.moving_frame import MovingFrame
-from prediff_autoencoder import MAX_RATE, RadarAutoencoder
+from prediff_autoencoder import to_log_rain
 
 Item = TypeVar("Item")
-FRAME_DROPOUT = 0.06  # teaches the network to do without an older frame
 
 
-class Batch(NamedTuple):
-    """Observations and the future that followed, on the moving canvas."""
+class Frames(NamedTuple):
+    """Sequences (batch, time, y, x) on a model's canvas in mm/h, NaN where not observed."""
 
-    observed: Observations
-    latents: Tensor  # (batch, lead, row, column, channel)
-    seen: Tensor  # (batch, lead, row, column, 1): 1 where all of a latent's pixels were observed
-    rates: Tensor  # (batch, lead, y, x) in mm/h, NaN where not observed
+    past: Tensor
+    future: Tensor
+    step_minutes: Tensor
+    pixel_km: Tensor
 
 
 @dataclass(frozen=True)
-class EncodedWindow:
-    whole: Batch
-    interest: np.ndarray  # (row, column): how much there is to learn at each latent
-
-    @property
-    def leads(self) -> int:
-        return self.whole.latents.shape[1]
+class Pooled(Generic[Item]):
+    whole: Item
+    leads: int
+    interest: np.ndarray  # (row, column) on the lattice: how much there is to learn at each cell
 
 
 def renewed(
@@ -66,60 +61,51 @@ def frame_crops(pool: list[Window], rng: np.random.Generator, count: int, size: 
     return torch.from_numpy(np.stack([max(crop(), crop(), key=np.nansum) for _ in range(count)]))
 
 
-@torch.no_grad()
-def encode_window(window: Window, autoencoder: RadarAutoencoder, smallest: int) -> EncodedWindow:
-    """Put a window on a moving canvas at least `smallest` pixels a side."""
-    motion, leads = estimate_motion(window.past), len(window.future)
+def window_canvas(window: Window, smallest: int, follows_motion: bool) -> MovingFrame:
+    """A canvas for the window, at least `smallest` pixels a side."""
+    shape = window.past.shape[1:]
+    motion = estimate_motion(window.past) if follows_motion else Motion.still(shape)
     # Set upstream, the canvas takes in rain from beyond the edge, as it must in a forecast.
-    left, top = (-0.7 * leads * motion.velocity.mean(axis=(0, 1))).astype(int)
-    height, width = (max(n - n % LATTICE, smallest) for n in window.past.shape[1:])
-    canvas = MovingFrame(motion, (top, left), (height, width))
-    observed = observe(
-        autoencoder, window.past, canvas, leads, window.step_minutes, window.pixel_km
+    left, top = (-0.7 * len(window.future) * motion.velocity.mean(axis=(0, 1))).astype(int)
+    height, width = (max(n - n % LATTICE, smallest) for n in shape)
+    return MovingFrame(motion, (top, left), (height, width))
+
+
+def align_window(window: Window, smallest: int, follows_motion: bool) -> Pooled[Frames]:
+    canvas = window_canvas(window, smallest, follows_motion)
+    past, future = (
+        torch.from_numpy(frames.copy())[None]
+        for frames in (canvas.align_past(window.past), canvas.align_future(window.future))
     )
-    rates = torch.from_numpy(canvas.align_future(window.future)).to(observed.ground.device)[None]
-    seen = (latent_coverage(rates) == 1).float()
-    rain = observed.latents[0, -1, ..., 0] + observed.ground[0, ..., 0].mean(0)
-    inflow = 1 - observed.coverage[0, -1, ..., 0]
-    interest = (rain.clamp_max(3) + 0.03) * (1 + 3 * inflow) * observed.ground[0, ..., 2].mean(0)
-    whole = Batch(observed, autoencoder.encode(rates), seen, rates.clamp_max(MAX_RATE).half())
-    return EncodedWindow(whole, interest.cpu().numpy())
+    interest = (to_log_rain(past[0, -1]).clamp_max(2) + 0.03) * future[0].isfinite().float().mean(0)
+    scales = torch.tensor([[window.step_minutes], [window.pixel_km]], dtype=torch.float32)
+    whole = Frames(past.half(), future.half(), *scales)
+    return Pooled(whole, len(window.future), to_lattice(interest.numpy()))
 
 
-def latent_crops(
-    pool: list[EncodedWindow], rng: np.random.Generator, frames: int, size: int
-) -> Batch:
-    """Crops `size` pixels a side with the same number of leads, about `frames` frames in all."""
-    leads = pool[rng.integers(len(pool))].leads
+def sequence_crops(
+    pool: list[Pooled[Frames]], rng: np.random.Generator, frames: int, size: int
+) -> Frames:
+    crops = [
+        (past[..., *box.region], future[:, :leads, *box.region], *scales)
+        for (past, future, *scales), leads, box in choose_crops(pool, rng, frames, size)
+    ]
+    return Frames(*(torch.cat(parts).float() for parts in zip(*crops, strict=True)))
+
+
+def choose_crops(
+    pool: list[Pooled[Item]], rng: np.random.Generator, frames: int, size: int
+) -> Iterator[tuple[Item, int, Box]]:
+    """Boxes `size` pixels a side with the same number of leads, about `frames` frames in all."""
+    leads, cells = pool[rng.integers(len(pool))].leads, size // LATTICE
     candidates = [window for window in pool if window.leads >= leads]
     # Mostly windows of just this length, or the later leads of the long ones would be rare.
     weights = np.array([1.0 if window.leads == leads else 0.15 for window in candidates])
-    chosen = rng.choice(len(candidates), max(frames // leads, 1), p=weights / weights.sum())
-    crops = [_crop(candidates[index], rng, leads, size // LATTICE) for index in chosen]
-    observed, *future = zip(*crops, strict=True)
-    stacked = Observations(*map(torch.cat, zip(*observed, strict=True)))
-    kept = torch.from_numpy(rng.random(stacked.latents.shape[:2]) > FRAME_DROPOUT)
-    kept[:, -1] = True
-    kept = kept.to(stacked.latents.device)[..., None, None, None]
-    stacked = stacked._replace(latents=stacked.latents * kept, coverage=stacked.coverage * kept)
-    latents, seen, rates = map(torch.cat, future)
-    return Batch(stacked, latents, seen, rates.float())
-
-
-def _crop(window: EncodedWindow, rng: np.random.Generator, leads: int, size: int) -> Batch:
-    rows, columns = (length - size + 1 for length in window.interest.shape)
-    interest = cv2.blur(window.interest, (size, size), anchor=(0, 0))[:rows, :columns]
-    odds = np.maximum(interest, 1e-9).ravel().astype(np.float64) ** 0.7
-    top, left = divmod(int(rng.choice(odds.size, p=odds / odds.sum())), columns)
-
-    def cut(tensor: Tensor, count: int | None = leads, scale: int = 1) -> Tensor:
-        y, x, side = top * scale, left * scale, size * scale
-        return tensor[:, :count, y : y + side, x : x + side]
-
-    observed, latents, seen, rates = window.whole
-    observed = observed._replace(
-        latents=cut(observed.latents, None),
-        coverage=cut(observed.coverage, None),
-        ground=cut(observed.ground),
-    )
-    return Batch(observed, cut(latents), cut(seen), cut(rates, scale=LATTICE))
+    for index in rng.choice(len(candidates), max(frames // leads, 1), p=weights / weights.sum()):
+        window = candidates[index]
+        rows, columns = (length - cells + 1 for length in window.interest.shape)
+        interest = cv2.blur(window.interest, (cells, cells), anchor=(0, 0))[:rows, :columns]
+        odds = np.maximum(interest, 1e-9).ravel().astype(np.float64) ** 0.7
+        place = divmod(int(rng.choice(odds.size, p=odds / odds.sum())), columns)
+        top, left = (LATTICE * cell for cell in place)
+        yield window.whole, leads, Box(top, left, top + size, left + size)

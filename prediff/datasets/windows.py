@@ -1,16 +1,18 @@
 """Random, augmented windows of radar frames, read from disk as they are drawn."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import cv2
 import numpy as np
 
 from prediff.datasets.archive import SHORTEST_FUTURE, Run, Split
-from prediff.diffusion.model import block_leads
 from prediff.errors import InputError
+from prediff.models.base import block_leads
 from prediff.radar.grid import Region
 from prediff.radar.moving_frame import mend
 
+Augmentation = Literal["full", "turns"]
 # Pixel size against the archive's: how often, and how the frames are resampled.
 ZOOMS = {
     0.6: (0.06, cv2.INTER_LINEAR),
@@ -23,6 +25,8 @@ WET_RATE = 0.1
 FULLY_WET_PIXELS = 15_000  # Frames with less rain than this are drawn less often.
 MAX_ATTEMPTS = 2000
 BLIND_SHARE = 0.3  # Archives have few rainy edges from which to learn what drifts in.
+# With so few places to learn from, a network would trust too much in what lies on the ground.
+DRIFT_SHARE, DRIFT_PIXELS = 0.6, 4.0
 
 
 @dataclass(frozen=True)
@@ -33,16 +37,21 @@ class Window:
     future: np.ndarray
     step_minutes: float
     pixel_km: float
+    ground_drift: tuple[float, ...] = (0, 0)  # pixels a step by which the ground is misplaced
 
 
 def draw_window(
-    split: Split, rng: np.random.Generator, context_frames: int, size: int, *, augment: bool
+    split: Split,
+    rng: np.random.Generator,
+    context_frames: int,
+    size: int,
+    augmentation: Augmentation | None,
 ) -> Window:
     """A window of at most `size` pixels a side, with rain in it at the start time.
 
     Only the past decides whether a window is taken. Choosing by the future would teach growth.
     """
-    run, zoom = split.draw(rng), 1.0
+    run, zoom, augment = split.draw(rng), 1.0, augmentation == "full"
     if augment:
         zoom = rng.choice(list(ZOOMS), p=[share for share, _ in ZOOMS.values()])
     for attempt in range(1, MAX_ATTEMPTS):
@@ -58,13 +67,19 @@ def draw_window(
     region = _around(rng.choice(wet), latest.shape, round(size * zoom), rng)
     frames = np.stack([_resample(mend(f), zoom) for f in run.series.read(positions, region)[0]])
     frames, pixel_km = frames[:, :size, :size], run.series.grid.pixel_km * zoom
+    drift = np.zeros(2)
+    if augmentation:
+        frames = np.rot90(frames, int(rng.integers(4)), axes=(1, 2))[
+            :, :: rng.choice([1, -1])
+        ].copy()
     if augment:
+        drift = rng.normal(0, DRIFT_PIXELS, 2) * (rng.random() < DRIFT_SHARE)
         frames = _vary(frames, rng)
         if rng.random() < BLIND_SHARE:
             frames[:, _blind_area(frames.shape[1:], rng)] = np.nan
         # Exact steps and pixel sizes would let the network recognise the producer.
         step, pixel_km = np.array([step, pixel_km]) * rng.lognormal(0, 0.2, 2)
-    return Window(frames[:context_frames], frames[context_frames:], step, pixel_km)
+    return Window(frames[:context_frames], frames[context_frames:], step, pixel_km, tuple(drift))
 
 
 def _draw_times(
@@ -97,10 +112,9 @@ def _resample(frame: np.ndarray, zoom: float) -> np.ndarray:
 
 
 def _vary(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Turn, mirror, and change intensity and contrast as another Z-R relation would."""
-    frames = np.rot90(frames, int(rng.integers(4)), axes=(1, 2))[:, :: rng.choice([1, -1])]
+    """Change intensity and contrast as another Z-R relation would."""
     gain, contrast = np.float32(rng.lognormal(0.05, 0.3)), np.float32(rng.lognormal(0.02, 0.08))
-    return np.ascontiguousarray(gain * frames**contrast)
+    return gain * frames**contrast
 
 
 def _blind_area(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The latent diffusion model: noise, samplers, conditioning and model folders."""
+"""Latent diffusion: noise, samplers and conditioning."""

@@ -5,6 +5,7 @@ import torch
 from einops import reduce
 from torch import Tensor
 
+from prediff.diffusion.surroundings import describe_surroundings
 from prediff.networks.context import Observations
 from prediff.radar.motion import LATTICE, to_lattice
 from prediff.radar.moving_frame import MovingFrame
@@ -22,11 +23,15 @@ def observe(
     """A batch of one, from frames (time, y, x) in mm/h that end at the start time."""
     device = autoencoder.latent_scale.device
     aligned = torch.from_numpy(canvas.align_past(frames).copy()).to(device)
-    ground = torch.from_numpy(canvas.passing_over(_ground_fields(frames), leads))
+    ground = torch.from_numpy(canvas.passing_over(ground_fields(frames), leads))
+    latents, coverage = autoencoder.encode(aligned), latent_coverage(aligned)
+    velocity = canvas.motion.trace(canvas.origin, canvas.shape, 1)[1]
+    around = describe_surroundings(latents.float().cpu().numpy(), coverage.cpu().numpy(), velocity)
     return Observations(
-        autoencoder.encode(aligned)[None],
-        latent_coverage(aligned)[None],
+        latents[None],
+        coverage[None],
         ground.to(device)[None],
+        torch.from_numpy(around).to(device)[None, None],
         torch.tensor([step_minutes], dtype=torch.float32, device=device),
         torch.tensor([pixel_km], dtype=torch.float32, device=device),
     )
@@ -38,7 +43,7 @@ def latent_coverage(rates: Tensor) -> Tensor:
     return reduce(seen, "... (h a) (w b) -> ... h w 1", "mean", a=LATTICE, b=LATTICE)
 
 
-def _ground_fields(frames: np.ndarray) -> np.ndarray:
+def ground_fields(frames: np.ndarray) -> np.ndarray:
     """Mean and latest rain, and coverage: mountains, blocked beams and range do not move."""
     log_rain = to_log_rain(torch.from_numpy(frames)).numpy()
     seen = np.isfinite(frames)

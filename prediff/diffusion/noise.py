@@ -63,18 +63,22 @@ def draw_noise(
     )
 
 
+def seeded_generator(stream: tuple[int, ...], device: torch.device) -> torch.Generator:
+    key = hashlib.blake2b(repr(tuple(map(int, stream))).encode(), digest_size=8)
+    return torch.Generator(device).manual_seed(int.from_bytes(key.digest()))
+
+
 def anchored_white(
     stream: tuple[int, ...], device: torch.device, layer: int, box: Box, sizes: tuple[int, int, int]
 ) -> Tensor:
     """White noise that is a function of the stream and the place, drawn square by square."""
     batch, leads, depth = sizes
     noise = torch.empty(batch, leads, *box.shape, depth, device=device)
-    generator, squares = torch.Generator(device), box.coarsened(SQUARE_LATENTS)
+    squares = box.coarsened(SQUARE_LATENTS)
     for row, column in product(
         range(squares.top, squares.bottom), range(squares.left, squares.right)
     ):
-        key = hashlib.blake2b(repr((*map(int, stream), layer, row, column)).encode(), digest_size=8)
-        generator.manual_seed(int.from_bytes(key.digest()))
+        generator = seeded_generator((*stream, layer, row, column), device)
         square = Box(*(SQUARE_LATENTS * edge for edge in (row, column, row + 1, column + 1)))
         values = torch.randn(batch, leads, *square.shape, depth, generator=generator, device=device)
         shared = square & box

@@ -13,7 +13,7 @@ class Persistence(Forecaster):
     """The newest frame, unchanged."""
 
     name = "persistence"
-    deterministic = True
+    most_members = 1
 
     def sample(
         self, situation: Situation, box: Box, members: int, leads: int, seed: int
@@ -25,7 +25,7 @@ class Extrapolation(Forecaster):
     """The newest frame carried along the motion; NaN where rain would come from unseen places."""
 
     name = "extrapolation"
-    deterministic = True
+    most_members = 1
 
     def sample(
         self, situation: Situation, box: Box, members: int, leads: int, seed: int

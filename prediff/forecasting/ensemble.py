@@ -9,6 +9,7 @@ import xarray as xr
 
 from prediff.errors import InputError
 from prediff.forecasting.situation import Situation
+from prediff.forecasting.variance import VarianceSplit
 from prediff.progress import progress_bar
 from prediff.radar.boxes import Box
 from prediff.radar.output import ImageStream
@@ -52,6 +53,7 @@ def ensemble_stream(
     thresholds: Sequence[float],
     attrs: dict[str, Any],
     footer: Callable[[], xr.Dataset] = xr.Dataset,
+    variance: Callable[[Box], VarianceSplit] | None = None,
 ) -> ImageStream:
     """`fields` yields each member of a north-up box; `tiles` are in the input's orientation."""
     levels = checked_levels(thresholds, "thresholds")
@@ -62,13 +64,20 @@ def ensemble_stream(
             for number, tile in enumerate(tiles):
                 box = tile.mirrored(grid.shape, grid.north_up)
                 for variable, index, images in _tile(
-                    situation, box, fields(box), members, leads, levels
+                    situation,
+                    box,
+                    fields(box),
+                    members,
+                    leads,
+                    levels,
+                    variance(box) if variance else None,
                 ):
                     yield Piece(variable, index, tile.region, images[(..., *grid.north_up)])
                     if variable is RATES:
                         show((number + (index[0] + 1) / members) / len(tiles))
 
     variables = [RATES, INFLOW, *([PROBABILITY] if len(levels) else [])]
+    variables += VarianceSplit.variables if variance else ()
     header = _header(situation, members, leads, levels).assign_attrs(attrs)
     return ImageStream(header, variables, tiles[0].shape, pieces(), footer)
 
@@ -87,6 +96,7 @@ def _tile(
     members: int,
     leads: int,
     thresholds: np.ndarray,
+    split: VarianceSplit | None,
 ) -> Iterator[tuple[ImageVariable, tuple[int, ...], np.ndarray]]:
     covered = situation.coverage[box.region]
     step_or_nan = np.where(covered, RATE_STEP, np.nan)
@@ -100,9 +110,13 @@ def _tile(
             unknown[lead] |= np.isnan(rate)
             for count, threshold in zip(counts[:, lead], thresholds, strict=True):
                 count += (rate >= np.float32(threshold)).view(np.uint8)
+        if split:
+            split.add(rates)
         yield RATES, (member,), rates
     for index, count in enumerate(counts):
         yield PROBABILITY, (index,), np.where(unknown, np.nan, count / np.float32(members))
+    for variable, images in split.images() if split else ():
+        yield variable, (), images
     yield INFLOW, (), np.isnan(situation.extrapolate(leads, box)) & covered
 
 

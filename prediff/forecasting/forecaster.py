@@ -1,8 +1,9 @@
 """The one interface of every forecaster, trained or not."""
 
+import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,10 +13,12 @@ import xarray as xr
 from prediff.errors import InputError
 from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS, ensemble_stream
 from prediff.forecasting.situation import Situation, read_situation
+from prediff.forecasting.variance import VarianceSplit
 from prediff.radar.boxes import Box, split_evenly
 from prediff.radar.output import ImageStream
 from prediff.radar.series import Time
 
+logger = logging.getLogger(__name__)
 MAX_MEMBERS = 1000
 MAX_LEAD_MINUTES = 360
 
@@ -28,7 +31,7 @@ def count_leads(lead_minutes: float, step_minutes: float) -> int:
 class Forecaster(ABC):
     name: str
     context_frames = 4
-    deterministic = False
+    most_members: int | None = None  # 1 for a deterministic forecaster
     tile_pixels: int | None = 768  # Larger grids are forecast in tiles of at most this side.
     trained_on: list[str] | None = None  # the producers of the training data, for a trained model
 
@@ -41,6 +44,16 @@ class Forecaster(ABC):
     def provenance(self) -> dict[str, Any]:
         """What identifies this forecaster in the files that it makes."""
         return {"model": self.name}
+
+    def novelty(self, situation: Situation) -> float:
+        """How unlike the training data the frames are, with 1 as the limit; NaN if not known."""
+        return math.nan
+
+    def variance_split(
+        self, situation: Situation, members: int, leads: int, seed: int
+    ) -> Callable[[Box], VarianceSplit] | None:
+        """For a forecaster of several networks, what splits the variance in each tile."""
+        return None
 
     def forecast(
         self,
@@ -76,23 +89,42 @@ class Forecaster(ABC):
             units: The units of `radar`, if it states none.
         """
         situation, leads = self.prepare(radar, members, lead, seed, at, units)
-        members = 1 if self.deterministic else members
+        members = min(members, self.most_members or members)
         fields = partial(self.sample, situation, members=members, leads=leads, seed=seed)
-        attrs = self.provenance() | {"seed": seed}
         return ensemble_stream(
-            situation, fields, self._tiles(situation), members, leads, thresholds, attrs
+            situation,
+            fields,
+            self._tiles(situation),
+            members,
+            leads,
+            thresholds,
+            self._attributes(situation, seed),
+            variance=self.variance_split(situation, members, leads, seed),
         )
 
     def whole_members(
         self, situation: Situation, members: int, leads: int, seed: int
     ) -> np.ndarray:
         """All members (member, lead, y, x) in mm/h, in the input's orientation and unrounded."""
-        grid, members = situation.grid, 1 if self.deterministic else members
+        grid, members = situation.grid, min(members, self.most_members or members)
         rain = np.empty((members, leads, *grid.shape), np.float32)
         for box in self._tiles(situation):
             for member, field in enumerate(self.sample(situation, box, members, leads, seed)):
                 rain[member, :, *box.region] = field
         return rain[(..., *grid.north_up)]
+
+    def _attributes(self, situation: Situation, seed: int) -> dict[str, Any]:
+        novelty = self.novelty(situation)
+        if novelty > 1:
+            logger.warning(
+                "%s: unlike anything that %s was trained on (novelty %.2f, limit 1); check its "
+                "units and look for interference or clutter before you trust this forecast",
+                situation.name,
+                self.name,
+                novelty,
+            )
+        known = {} if math.isnan(novelty) else {"novelty": round(novelty, 3)}
+        return self.provenance() | {"seed": seed} | known
 
     def _tiles(self, situation: Situation) -> list[Box]:
         shape = situation.grid.shape

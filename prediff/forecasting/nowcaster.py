@@ -1,25 +1,27 @@
 """The trained model as a forecaster."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 import torch
 import xarray as xr
 
-from prediff.diffusion.folder import load_model
-from prediff.diffusion.model import LatentDiffusion, SamplerName
 from prediff.errors import InputError
-from prediff.forecasting.block import Block
+from prediff.forecasting.blocks.base import Block
 from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS, ensemble_stream
 from prediff.forecasting.forecaster import Forecaster
 from prediff.forecasting.rollout import Rollout
 from prediff.forecasting.scenario import Gradient, Scenario
 from prediff.forecasting.situation import Situation
 from prediff.hardware import Precision, choose_device, keep_freed_memory, uses_bfloat16
+from prediff.models.base import Model
+from prediff.models.calibration import Calibration
+from prediff.models.folder import load_model
 from prediff.radar.boxes import Box
 from prediff.radar.output import ImageStream
 from prediff.radar.series import Time
@@ -32,29 +34,33 @@ MAX_SCENARIO_PIXELS = 4_500_000  # Gradients cannot be tiled, and take about 3 k
 
 
 class Nowcaster(Forecaster):
-    """A latent diffusion model that turns the last radar frames into an ensemble."""
+    """A trained model, of any kind, that turns the last radar frames into an ensemble."""
 
     def __init__(
         self,
-        model: LatentDiffusion,
+        model: Model,
         *,
         name: str = "unsaved",
         checksum: str = "",
         device: str | torch.device = "auto",
         precision: Precision = "auto",
-        sampler: SamplerName = "distilled",
+        sampler: str | None = None,
         batch_size: int | None = None,
         tile_pixels: int | None = Forecaster.tile_pixels,
     ) -> None:
-        if sampler not in get_args(SamplerName):
-            raise InputError(f"sampler must be {' or '.join(get_args(SamplerName))}, not {sampler}")
+        sampler = sampler or model.samplers[0]
+        if sampler not in model.samplers:
+            raise InputError(
+                f"{name}: sampler must be {' or '.join(model.samplers)}, not {sampler}"
+            )
         if batch_size is not None and batch_size < 1:
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
         self.device = choose_device(device)
         self.bfloat16 = uses_bfloat16(precision, self.device)
         self.model, self.name, self.checksum = model.to(self.device), name, checksum
         self.sampler, self.batch_size, self.tile_pixels = sampler, batch_size, tile_pixels
-        self.context_frames = model.spec.denoiser.context_frames
+        self.context_frames = model.geometry.context_frames
+        self.most_members = 1 if model.deterministic else None
         keep_freed_memory()
 
     @classmethod
@@ -64,7 +70,8 @@ class Nowcaster(Forecaster):
         Options:
             device: "auto" (CUDA where present), "cpu", "cuda:1", ...
             precision: "auto" (bfloat16 where the hardware has it), "float32" or "bfloat16".
-            sampler: "distilled", or the slower "multistep" that it was distilled from.
+            sampler: By default the model's own. A flow model has "distilled" and the slower
+                "multistep"; a published PreDiff has "ddpm", "ddim" and "dpm-solver".
             batch_size: Members made at once; by default one on a CPU, and more on a GPU.
             tile_pixels: The longest side of the tiles that a larger grid is made in; None for none.
         """
@@ -78,20 +85,36 @@ class Nowcaster(Forecaster):
         ]
         return nowcaster
 
+    def with_model(self, model: Model) -> Self:
+        """The same settings around other weights."""
+        other = copy.copy(self)
+        other.model = model
+        return other
+
     def provenance(self) -> dict[str, Any]:
-        return super().provenance() | {"model_checksum": self.checksum, "sampler": self.sampler}
+        about = super().provenance() | {"model_checksum": self.checksum, "sampler": self.sampler}
+        calibration = self.model.calibration
+        return about | ({} if calibration == Calibration() else {"calibration": str(calibration)})
+
+    def novelty(self, situation: Situation) -> float:
+        return self.model.novelty.score(self.model.features, situation.frames)
 
     def sample(
         self, situation: Situation, box: Box, members: int, leads: int, seed: int
     ) -> Iterator[np.ndarray]:
+        return self.sample_numbered(situation, box, range(members), leads, seed)
+
+    def sample_numbered(
+        self, situation: Situation, box: Box, numbers: range, leads: int, seed: int
+    ) -> Iterator[np.ndarray]:
         _check_scale(situation)
         if not situation.coverage[box.region].any():
-            yield from repeat(np.zeros((leads, *box.shape), np.float32), members)
+            yield from repeat(np.zeros((leads, *box.shape), np.float32), len(numbers))
             return
         rollout = Rollout(self.model, self.sampler, situation, box, leads, seed, self.bfloat16)
         size = self.batch_size or self._default_batch_size(rollout.blocks[0])
-        for first in range(0, members, size):
-            yield from rollout.members(range(members)[first : first + size])
+        for first in range(0, len(numbers), size):
+            yield from rollout.members(numbers[first : first + size])
 
     def stream(
         self,
@@ -115,6 +138,8 @@ class Nowcaster(Forecaster):
             return super().stream(
                 radar, members, lead, seed, thresholds=thresholds, at=at, units=units
             )
+        if self.model.kind == "earthformer":
+            raise InputError(f"{self.name}: only a diffusion model can be guided, not Earthformer")
         constraints = [guidance] if isinstance(guidance, Constraint) else list(guidance)
         situation, leads = self.prepare(radar, members, lead, seed, at, units)
         _check_scale(situation)
@@ -126,9 +151,8 @@ class Nowcaster(Forecaster):
             )
         rollout = Rollout(self.model, self.sampler, situation, whole, leads, seed, self.bfloat16)
         scenario = Scenario(rollout, constraints, members, gradient)
-        attrs = self.provenance() | {
+        attrs = self._attributes(situation, seed) | {
             "title": "Precipitation scenario, not a forecast",
-            "seed": seed,
             "guidance": "; ".join(map(str, constraints)),
             "guidance_gradient": gradient,
         }

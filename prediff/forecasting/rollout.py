@@ -1,21 +1,33 @@
 """Members of any length, block by block, each continuing from its own last frames."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 
-from prediff.diffusion.model import LatentDiffusion, SamplerName, conditioned
 from prediff.diffusion.sampler import Denoiser
-from prediff.forecasting.block import Block
+from prediff.forecasting.blocks.base import Block, Denoising, Draw
+from prediff.forecasting.blocks.earthformer import EarthformerBlock
+from prediff.forecasting.blocks.flow import FlowBlock
+from prediff.forecasting.blocks.published import PublishedBlock
 from prediff.forecasting.situation import Situation
-from prediff.networks.context import Context
+from prediff.models.base import Kind, Model
 from prediff.radar.boxes import Box
 
+BLOCK_TYPES: dict[Kind, type[Block]] = {
+    "flow": FlowBlock,
+    "earthformer": EarthformerBlock,
+    "prediff": PublishedBlock,
+}
 DRY_RATE = 0.05  # mm/h; a past with nothing above this has a dry future
-# Given a block, its denoiser and context, and the rain before it, returns the denoiser to use.
-Steer = Callable[[Block, Denoiser, Context, list[np.ndarray]], Denoiser]
+# Given the rain of the earlier blocks and a block's denoising, returns the denoiser to use.
+Steering = Callable[[list[np.ndarray], Denoising], Denoiser]
+
+
+def unsteered(before: list[np.ndarray], denoising: Denoising) -> Denoiser:
+    return denoising.denoiser
 
 
 class Rollout:
@@ -23,8 +35,8 @@ class Rollout:
 
     def __init__(
         self,
-        model: LatentDiffusion,
-        sampler: SamplerName,
+        model: Model,
+        sampler: str,
         situation: Situation,
         box: Box,
         leads: int,
@@ -34,18 +46,17 @@ class Rollout:
         self.model, self.situation, self.box = model, situation, box
         self.leads, self.seed, self._bfloat16 = leads, seed, bfloat16
         # Each block must cover all that the next one reads.
-        self.blocks = [Block(model, sampler, situation, box)]
+        block = partial(BLOCK_TYPES[model.kind], model, sampler, situation)
+        self.blocks = [block(box)]
         while len(self.blocks) * self.blocks[0].leads < leads:
             later = self.blocks[0]
-            needed = later.source | later.box
-            self.blocks.insert(
-                0, later if needed == later.box else Block(model, sampler, situation, needed)
-            )
-        self._past = situation.frames[(..., *self.blocks[0].source.region)]
+            needed = later.canvas.source | later.box
+            self.blocks.insert(0, later if needed == later.box else block(needed))
+        self._past = situation.frames[(..., *self.blocks[0].canvas.source.region)]
         self._dry = not (self._past > DRY_RATE).any()
 
     @torch.no_grad()
-    def members(self, numbers: range, steer: Steer | None = None) -> np.ndarray:
+    def members(self, numbers: range, steering: Steering = unsteered) -> np.ndarray:
         """Rain (member, lead, y, x) in mm/h."""
         if self._dry:
             return np.zeros((len(numbers), self.leads, *self.box.shape), np.float32)
@@ -53,23 +64,20 @@ class Rollout:
         with torch.autocast(self.blocks[0].device.type, torch.bfloat16, enabled=self._bfloat16):
             context = self._first_context
             for hour, block in enumerate(self.blocks):
-                denoiser = conditioned(block.network, context)
-                if steer:
-                    denoiser = steer(block, denoiser, context, done)
-                latents = block.sampler(denoiser, block.noise(self.seed, numbers, hour))
-                rain = block.render(latents).cpu().numpy()
+                draw = Draw(self.seed, numbers, hour)
+                rain = block.sample(context, draw, partial(steering, done)).cpu().numpy()
                 done.append(rain[(..., *self.box.within(block.box).region)])
                 if hour + 1 < len(self.blocks):
                     context = self._continued(rain, block.box, self.blocks[hour + 1])
         return (np.concatenate(done, axis=1) if len(done) > 1 else done[0])[:, : self.leads]
 
     @cached_property
-    def _first_context(self) -> Context:
+    def _first_context(self) -> Any:
         return self.blocks[0].context([self._past])
 
-    def _continued(self, rain: np.ndarray, box: Box, block: Block) -> Context:
+    def _continued(self, rain: np.ndarray, box: Box, block: Block) -> Any:
         """The next block's context. If a block is shorter than that, the oldest frames are gaps."""
-        frames, source = len(self._past), block.source
+        frames, source = len(self._past), block.canvas.source
         latest = rain[(slice(None), slice(-frames, None), *source.within(box).region)]
         pasts = np.full((len(rain), frames, *source.shape), np.nan, np.float32)
         np.copyto(

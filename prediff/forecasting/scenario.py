@@ -11,22 +11,19 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from prediff.diffusion.noise import times_covariance
 from prediff.diffusion.sampler import Denoiser
 from prediff.errors import InputError
-from prediff.forecasting.block import Block
+from prediff.forecasting.blocks.base import Denoising
 from prediff.forecasting.ensemble import RATE_STEP
 from prediff.forecasting.regions import region_mask
 from prediff.forecasting.rollout import Rollout
-from prediff.networks.context import Context
-from prediff.radar.motion import LATTICE, to_pixels
+from prediff.radar.motion import to_pixels
 from prediff_guidance import Constraint, ConstraintError, Goal, Guide, Scene
 
 logger = logging.getLogger(__name__)
 Gradient = Literal["denoiser", "alignment"]
 REFERENCE_MEMBERS = 20  # The unguided ensemble that gives mu and sigma, however many are guided.
 TARGET_TOLERANCE, BOUND_TOLERANCE = 0.03, 0.005
-REACH_KM = 32  # Noise is shifted only up to this scale, which keeps a region's guidance local.
 
 
 class Scenario:
@@ -134,20 +131,18 @@ class Scenario:
         self,
         member: int,
         guides: list[Guide],
-        block: Block,
-        denoiser: Denoiser,
-        context: Context,
         before: list[np.ndarray],
+        denoising: Denoising,
     ) -> Denoiser:
         hour = len(before)
+        block = self.rollout.blocks[hour]
         done = [torch.from_numpy(rain[0]).to(block.device) for rain in before]
 
         def so_far(rain: Tensor) -> Tensor:
             return (torch.cat([*done, rain[0]]) if done else rain[0])[: self.rollout.leads]
 
         def estimate(noisy: Tensor, noise_level: float) -> Tensor:
-            log_rain = self.rollout.model.alignment(noisy, noisy.new_tensor([noise_level]), context)
-            return so_far(block.render_coarse(log_rain))
+            return so_far(denoising.estimate(noisy, noise_level))
 
         goals = []
         first, stop = hour * block.leads, (hour + 1) * block.leads
@@ -161,26 +156,15 @@ class Scenario:
                 goals.append(goal.scaled(values[hour] / values[-1]))
         guides.append(
             Guide(
-                denoiser,
+                denoising.denoiser,
                 goals,
-                lambda latents: so_far(block.render(latents)),
-                distilled=block.network.distilled,
-                covariance=self._spread,
+                lambda latents: so_far(denoising.render(latents)),
+                distilled=denoising.distilled,
+                covariance=denoising.spread,
                 estimator=estimate if self.gradient == "alignment" else None,
             )
         )
         return guides[-1]
-
-    def _spread(self, gradient: Tensor) -> Tensor:
-        """The gradient times the noise's covariance, evened out by a square root.
-
-        Rain answers the noise exponentially, so a shift that follows the gradient in full piles up
-        on the heaviest cells. A flatter one widens the rain instead, and needs a third of the push.
-        """
-        longest = REACH_KM / (LATTICE * self.scene.pixel_km)
-        direction = times_covariance(gradient, self.scene.step_minutes, longest)
-        size = direction.abs()
-        return direction * size.add_(1e-3 * size.max() + 1e-30).rsqrt_()
 
     def _measure(self, field: np.ndarray) -> list[float]:
         rate = torch.from_numpy(field).to(self.rollout.blocks[0].device)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -52,6 +52,10 @@ class Situation:
     @cached_property
     def motion(self) -> Motion:
         return self.known_motion or estimate_motion(self.frames)
+
+    @cached_property
+    def at_rest(self) -> "Situation":
+        return replace(self, known_motion=Motion.still(self.grid.shape))
 
     def upstream(self, leads: int, box: Box) -> Iterator[np.ndarray]:
         """For each lead, the (x, y) pixel where each pixel of a box had its rain at the start."""

@@ -48,11 +48,16 @@ class CuboidDenoiser(nn.Module):
     flow that passes through the noisy latent, which is a sample.
     """
 
-    def __init__(self, shape: DenoiserShape, channels: int, *, distilled: bool = False) -> None:
+    def __init__(
+        self, shape: DenoiserShape, channels: int, dropout: float = 0.0, *, distilled: bool = False
+    ) -> None:
         super().__init__()
         self.distilled = distilled
         widths = [level.width for level in shape.levels]
-        self.context = ContextEncoder(channels, shape.context_frames, shape.context_levels, widths)
+        # Dropout in the members' own network would be learned as spread, and missed without it.
+        self.context = ContextEncoder(
+            channels, shape.context_frames, shape.context_levels, widths, dropout
+        )
         self.stem = nn.Linear(4 * 2 * channels, widths[0])
         self.noise_embedding = embedding(3)
         self.noise_inputs = nn.ModuleList(nn.Linear(EMBEDDING_WIDTH, width) for width in widths)

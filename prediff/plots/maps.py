@@ -33,6 +33,9 @@ PROBABILITY = Scale(
     (0.049, 0.149, 0.299, 0.499, 0.699, 0.849, 0.949, 1.001),
     "#fdebcf #fbc99a #f59b7c #e2677f #b4408a #7a2387 #3f1163",
 )
+DEVIATION = Scale(
+    (0.03, 0.1, 0.3, 1, 3, 10, 30), "#e4f1d9 #b2dcb4 #6cc0ae #3597b0 #2f62a3 #33307c #1d1140"
+)
 
 
 def draw_rain(axes: Axes, rate: xr.DataArray) -> AxesImage:
@@ -43,12 +46,18 @@ def draw_probability(axes: Axes, probability: xr.DataArray) -> AxesImage:
     return _draw(axes, probability, PROBABILITY)
 
 
-def rain_colorbar(figure: Figure, image: AxesImage, beside: np.ndarray) -> None:
+def draw_deviation(axes: Axes, variance: xr.DataArray) -> AxesImage:
+    return _draw(axes, variance**0.5, DEVIATION)
+
+
+def rain_colorbar(
+    figure: Figure, image: AxesImage, beside: np.ndarray, scale: Scale = RAIN
+) -> None:
     aspect = 20 * min(len(beside), 2)
     figure.colorbar(
         image,
         ax=beside,
-        ticks=RAIN.levels,
+        ticks=scale.levels,
         format="%g",
         label="mm/h",
         extend="max",

@@ -1,4 +1,4 @@
-"""Grids of maps with a column for each of a few leads: members, or probabilities."""
+"""Grids of maps with a column for each of a few leads: members, probabilities or variances."""
 
 from collections.abc import Mapping
 from os import PathLike
@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 from prediff.atomic import atomic_write
 from prediff.errors import InputError
 from prediff.plots.maps import (
+    DEVIATION,
     LEGEND,
+    draw_deviation,
     draw_probability,
     draw_rain,
     hatch,
@@ -63,6 +65,21 @@ def plot_probabilities(forecast: xr.Dataset, path: str | PathLike[str]) -> None:
     _save(shown, {}, _chances(shown), path)
 
 
+def plot_uncertainty(forecast: xr.Dataset, path: str | PathLike[str]) -> None:
+    """The mean, and the standard deviations that come from the weather and from the model."""
+    if "epistemic_variance" not in forecast:
+        raise InputError(
+            "the forecast has no split of its variance; make it with --model A@dropout or A+B"
+        )
+    shown = _few_leads(forecast)
+    variances = {
+        f"{label} spread": shown[f"{label.lower()}_variance"]
+        for label in ("Aleatoric", "Epistemic")
+    }
+    mean = {"Mean of the members": shown["precip_intensity"].mean("realization")}
+    _save(shown, mean, {}, path, variances=variances)
+
+
 def _few_leads(forecast: xr.Dataset) -> xr.Dataset:
     ends = np.ceil(np.linspace(0, forecast.sizes["time"], COLUMNS + 1)[1:]).astype(int)
     return forecast.isel(time=np.unique(ends - 1))
@@ -93,16 +110,22 @@ def _chances(shown: xr.Dataset) -> dict[str, xr.DataArray]:
 
 
 def _save(
-    shown: xr.Dataset, rain: Rows, chances: Rows, path: str | PathLike[str], title: str = ""
+    shown: xr.Dataset,
+    rain: Rows,
+    chances: Rows,
+    path: str | PathLike[str],
+    title: str = "",
+    variances: Rows | None = None,
 ) -> None:
-    rows, start = {**rain, **chances}, shown["forecast_reference_time"].values
+    rows, start = {**rain, **chances, **(variances or {})}, shown["forecast_reference_time"].values
     height = PANEL_INCHES * min(shown.sizes["y"] / shown.sizes["x"], 3) + 0.25
     figure = Figure((PANEL_INCHES * COLUMNS + 1.2, height * len(rows) + 0.7), layout="constrained")
     panels = figure.subplots(len(rows), COLUMNS, squeeze=False)
     for row, (label, frames) in zip(panels, rows.items(), strict=True):
         row[0].set_ylabel(label)
+        draw = draw_rain if label in rain else draw_probability if chances else draw_deviation
         for axes, frame in zip(row, frames, strict=False):
-            (draw_probability if label in chances else draw_rain)(axes, frame)
+            draw(axes, frame)
             minutes = (frame["time"].values - start) / np.timedelta64(1, "m")
             axes.set_title(f"{minutes:+g} min" if minutes else "start", fontsize=9)
             if "forecast_period" in frame.coords:
@@ -113,6 +136,8 @@ def _save(
         rain_colorbar(figure, panels[0, 0].images[0], panels[: len(rain)])
     if chances:
         probability_colorbar(figure, panels[-1, 0].images[0], panels[len(rain) :])
+    if variances:
+        rain_colorbar(figure, panels[-1, 0].images[0], panels[len(rain) :], DEVIATION)
     figure.suptitle(headline(shown, title), parse_math=False)
     figure.supxlabel(LEGEND, fontsize=9)
     with atomic_write(Path(path)) as temporary:

@@ -21,6 +21,10 @@ class Motion:
 
     velocity: np.ndarray
 
+    @classmethod
+    def still(cls, shape: tuple[int, ...]) -> "Motion":
+        return cls(np.zeros((*lattice_shape(shape), 2), np.float32))
+
     def trace(self, origin: tuple[int, int], shape: tuple[int, int], steps: int) -> np.ndarray:
         """Follow a box of the grid for `steps` steps, backwards if negative.
 

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from prediff.atomic import atomic_write
 from prediff.errors import InputError
+from prediff.models.migration import from_version_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -35,7 +36,7 @@ class TrainingState:
     def save(self, path: Path) -> None:
         tensors = self._weights() | {
             f"{prefix}{key}": value
-            for prefix, state in self._optimizer_states().items()
+            for prefix, (_, state) in self._optimizer_states().items()
             for key, value in state.items()
         }
         header = {"format_version": FORMAT_VERSION, "progress": asdict(self.progress)}
@@ -50,10 +51,12 @@ class TrainingState:
         try:
             with safetensors.safe_open(path, "pt") as file:
                 header = json.loads(file.metadata()["prediff"])
-            if header["format_version"] != FORMAT_VERSION:
+            if header["format_version"] > FORMAT_VERSION:
                 raise ValueError(f"format {header['format_version']} needs a newer prediff")
             stored = safetensors.torch.load_file(path)
             weights = self._weights()
+            if header["format_version"] == 1:
+                stored = from_version_1(stored, weights)
             shapes = {n: t.shape for n, t in stored.items() if not n.startswith("optimizer/")}
             if shapes != {name: tensor.shape for name, tensor in weights.items()}:
                 raise ValueError("it holds a model of another shape than the config's")
@@ -61,11 +64,14 @@ class TrainingState:
             raise InputError(f"{path}: cannot resume from this checkpoint ({error})") from error
         for name, tensor in weights.items():
             tensor.copy_(stored[name])
-        device, states = next(iter(weights.values())).device, self._optimizer_states()
+        states = self._optimizer_states()
         for name, tensor in stored.items():
             prefix, slash, key = name.rpartition("/")
             if prefix + slash in states:
-                states[prefix + slash][key] = tensor if key == "step" else tensor.to(device)
+                parameter, state = states[prefix + slash]
+                # Fused optimizers take the moments to be laid out as their parameter is.
+                like = tensor if key == "step" else parameter
+                state[key] = torch.empty_like(like, device=parameter.device).copy_(tensor)
         self.progress = Progress(**header["progress"])
         self.average.optimization_step = self.progress.step
 
@@ -76,10 +82,13 @@ class TrainingState:
             f"average/{name}": tensor for name, tensor in averaged
         }
 
-    def _optimizer_states(self) -> dict[str, dict[str, Any]]:
+    def _optimizer_states(self) -> dict[str, tuple[Tensor, dict[str, Any]]]:
         names = {parameter: name for name, parameter in self.network.named_parameters()}
         return {
-            f"optimizer/{type(optimizer).__name__}/{names[parameter]}/": optimizer.state[parameter]
+            f"optimizer/{type(optimizer).__name__}/{names[parameter]}/": (
+                parameter,
+                optimizer.state[parameter],
+            )
             for optimizer in self.optimizers
             for group in optimizer.param_groups
             for parameter in group["params"]

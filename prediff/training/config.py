@@ -8,9 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from prediff.diffusion.model import ModelSpec
+from prediff.datasets.windows import Augmentation
 from prediff.errors import InputError
 from prediff.hardware import Precision
+from prediff.models.base import Kind, Spec
+from prediff.models.earthformer import EarthformerSpec
+from prediff.models.flow import FlowSpec
+from prediff.models.published import PublishedSpec
 from prediff.settings import parse_yaml, validate
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -26,6 +30,7 @@ class DataConfig:
     validation_share: Share = 0.1
     units: str | None = None
     variable: str | None = None
+    augmentation: Augmentation = "full"
     window_pixels: PositiveInt = 384
     pool_windows: PositiveInt = 128
     steps_per_window: PositiveFloat = 4
@@ -57,18 +62,64 @@ class DistillationSchedule(Schedule):
 
 
 @dataclass(frozen=True)
+class AdversarialSchedule(Schedule):
+    weight: NonNegativeFloat = 0.5
+    critic_width: PositiveInt = 64
+
+
+@dataclass(frozen=True)
 class TrainingConfig:
+    """What every `kind` of model has. Each adds its own `model` and a schedule for each stage."""
+
+    kind: Kind
+    model: Spec
     minutes: PositiveFloat = 60
     seed: NonNegativeInt = 0
     precision: Precision = "auto"
     checkpoint_minutes: NonNegativeFloat = 3
     fine_tune_rate: PositiveFloat = 0.2
+    accumulation: PositiveInt = 1
+    gradient_checkpointing: bool = False
     data: DataConfig = DataConfig()
-    model: ModelSpec = ModelSpec()
+
+
+@dataclass(frozen=True)
+class FlowConfig(TrainingConfig):
+    kind: Kind = "flow"
+    model: FlowSpec = FlowSpec()
     autoencoder: AutoencoderSchedule = AutoencoderSchedule(0.04, 4e-3, 32, 64, weight_decay=0)
     denoiser: Schedule = Schedule(0.33, 2e-3, 96, 128)
     distillation: DistillationSchedule = DistillationSchedule(0.61, 8e-4, 64, 128)
     alignment: Schedule = Schedule(0.02, 3e-3, 64, 128)
+
+
+@dataclass(frozen=True)
+class EarthformerConfig(TrainingConfig):
+    kind: Kind = "earthformer"
+    model: EarthformerSpec = EarthformerSpec()
+    earthformer: Schedule = Schedule(1, 2e-3, 64, 96)
+
+
+@dataclass(frozen=True)
+class PublishedConfig(TrainingConfig):
+    kind: Kind = "prediff"
+    model: PublishedSpec = PublishedSpec()
+    autoencoder: AutoencoderSchedule = AutoencoderSchedule(
+        0.05, 5e-5, 16, 128, weight_decay=0, kl_weight=1e-6
+    )
+    adversarial: AdversarialSchedule = AdversarialSchedule(0.15, 5e-5, 16, 128, weight_decay=0)
+    denoiser: Schedule = Schedule(0.75, 3e-4, 48, 128)
+    alignment: Schedule = Schedule(0.05, 5e-4, 96, 128)
+
+
+DEFAULTS = {
+    config.kind: config for config in (FlowConfig(), EarthformerConfig(), PublishedConfig())
+}
+
+
+@dataclass(frozen=True)
+class _Choice:
+    kind: Kind
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> TrainingConfig:
@@ -77,7 +128,7 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> TrainingConf
     path = Path(name) if Path(name).is_file() else shipped.get(str(name))
     if path is None:
         raise InputError(f"{name}: no such config file; the shipped ones are {', '.join(shipped)}")
-    values = _merge(asdict(TrainingConfig()), parse_yaml(path.read_bytes(), path) or {})
+    values = parse_yaml(path.read_bytes(), path) or {}
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -86,7 +137,9 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> TrainingConf
         for part in reversed(key.split(".")):
             change = {part: change}
         values = _merge(values, change)
-    return validate(TrainingConfig, values, name)
+    kind = values.get("kind", "flow") if isinstance(values, dict) else "flow"
+    defaults = DEFAULTS[validate(_Choice, {"kind": kind}, name).kind]
+    return validate(type(defaults), _merge(asdict(defaults), values), name)
 
 
 def _merge(base: Any, change: Any) -> Any:

@@ -7,18 +7,20 @@ from prediff.datasets.archive import Split, open_archive, split_by_date
 from prediff.datasets.sevir.archive import SevirArchive
 from prediff.errors import InputError
 from prediff.radar.readers.files import Paths, existing_paths
-from prediff.training.config import TrainingConfig
+from prediff.training.config import DataConfig
 
 logger = logging.getLogger(__name__)
 
 
-def open_splits(config: TrainingConfig, paths: Paths) -> tuple[Split, Split, list[date]]:
+def open_splits(
+    data: DataConfig, paths: Paths, context_frames: int
+) -> tuple[Split, Split, list[date]]:
     """Training and validation runs, and the dates held out. SEVIR has its published split."""
-    data, held_out = config.data, list[date]()
+    held_out = list[date]()
     if data.protocol == "radar":
         training, validation, held_out = split_by_date(
             open_archive(paths, data.units, data.variable),
-            config.model.denoiser.context_frames,
+            context_frames,
             data.validation_dates,
             data.validation_share,
         )

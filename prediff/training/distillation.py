@@ -6,25 +6,31 @@ fields free to be noise, so differences and area means are scored too.
 """
 
 import torch
+import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
 
-from prediff.datasets.pool import Batch
-from prediff.diffusion.model import LatentDiffusion, conditioned
+from prediff.datasets.latents import Batch
 from prediff.diffusion.noise import draw_noise
+from prediff.models.flow import LatentDiffusion, conditioned
 from prediff.networks.context import Context, Observations
 from prediff.training.config import DistillationSchedule
 from prediff.training.objectives import block_means, weighted_mean
-from prediff_autoencoder import to_log_rain
+from prediff_autoencoder import from_log_rain, to_log_rain
 
 DECODED_LEADS = 2
+MEAN_OF_MEMBERS = 12
+PEAK_FAIRNESS = 0.95
 WEIGHTS = {
     "latent": 1.0,
     "change": 0.5,
     "total": 0.5,
-    "rate": 1.0,
+    "rate": 2.0,
     "area": 0.3,
     "mean": 0.2,
     "texture": 1.0,
+    "roughness": 1.5,
+    "peak": 0.15,
 }
 
 
@@ -36,19 +42,14 @@ def distillation_loss(
     noise = draw_noise(context.mean.shape, batch.observed.step_minutes.repeat(2))
     members = model.spec.distilled(conditioned(model.distilled, context), noise)
 
-    taught = max(round(schedule.teacher_share * count), 1)
-    with torch.no_grad():
-        observed = Observations(*(part[:taught] for part in batch.observed))
-        teacher = conditioned(model.denoiser, model.denoiser.context(observed))
-        taught_members = model.spec.multistep(teacher, noise[:taught])
-    copy_error = (members[:taught] - taught_members).square()
-
     pair = members.unflatten(0, (2, count))
     terms = {
-        "teacher": weighted_mean(copy_error, batch.seen[:taught] * channel_weight),
         **_latent_scores(pair, batch, channel_weight, schedule.fairness),
         **_pixel_scores(pair, batch, model, schedule.fairness),
     }
+    if schedule.teacher_weight:
+        taught = max(round(schedule.teacher_share * count), 1)
+        terms["teacher"] = _copy_error(model, batch, members[:taught], noise[:taught])
     weights = WEIGHTS | {"teacher": schedule.teacher_weight}
     return terms | {"loss": torch.stack([weights[name] * terms[name] for name in terms]).sum()}
 
@@ -59,6 +60,15 @@ def pair_crps(pair: Tensor, truth: Tensor, fairness: float) -> Tensor:
     Below 1 it trims the tails, which guards against wild members but makes the rain too light.
     """
     return 0.5 * ((pair - truth).abs().sum(0) - fairness * (pair[0] - pair[1]).abs())
+
+
+def _copy_error(model: LatentDiffusion, batch: Batch, members: Tensor, noise: Tensor) -> Tensor:
+    with torch.no_grad():
+        observed = Observations(*(part[: len(noise)] for part in batch.observed))
+        teacher = conditioned(model.denoiser, model.denoiser.context(observed))
+        taught = model.spec.multistep(teacher, noise)
+    weight = batch.seen[: len(noise)] * model.autoencoder.channel_weight
+    return weighted_mean((members - taught).square(), weight)
 
 
 def _latent_scores(
@@ -80,26 +90,47 @@ def _pixel_scores(
 ) -> dict[str, Tensor]:
     leads = torch.randperm(pair.shape[2])[:DECODED_LEADS]
     seen, truth = batch.rates[:, leads].isfinite().float(), batch.rates[:, leads].nan_to_num(0.0)
-    rates = model.autoencoder.decode(pair[:, :, leads]) * seen
+    autoencoder = model.autoencoder
+    # Not capped, so that peaks above the cap are still pulled down.
+    log_rain = autoencoder.reconstruct(pair[:, :, leads] * autoencoder.latent_scale).relu() * seen
+    rates, true_log_rain = from_log_rain(log_rain), to_log_rain(truth)
     # Scaled by the past alone: a weight that knew the future would bias the forecast.
-    latest = model.autoencoder.decode(batch.observed.latents[:, -1:])
+    latest = autoencoder.decode(batch.observed.latents[:, -1:])
     wetness = latest.mean((1, 2, 3), keepdim=True) + 0.3
     scale = wetness**-0.75
     areas = [
         (scale * pair_crps(block_means(rates, size), block_means(truth, size), fairness)).mean()
         for size in (8, 64)
     ]
-    # The CRPS hardly feels the rare heavy rain that holds much of the mean. This product does: it
-    # is an unbiased estimate of the squared error of the ensemble mean.
+    # The CRPS hardly feels the rare heavy rain that holds much of the mean. The squared error of
+    # the ensemble mean does. Counting the ensemble's finite size, it also restrains wild members.
     errors = block_means(rates - truth, 64)
+    squared = errors[0] * errors[1] + (errors[0] - errors[1]).square() / (2 * MEAN_OF_MEMBERS)
     return {
-        "mean": (scale / wetness * errors[0] * errors[1]).mean(),
+        "mean": (scale / wetness * squared).mean(),
         "rate": weighted_mean(scale * pair_crps(rates, truth, fairness), seen),
         "area": torch.stack(areas).sum(),
-        "texture": _difference_score(
-            to_log_rain(rates), to_log_rain(truth), seen, (-2, -1), fairness
-        ),
+        "texture": _difference_score(log_rain, true_log_rain, seen, (-2, -1), fairness),
+        "roughness": pair_crps(_roughness(log_rain), _roughness(true_log_rain), fairness).mean(),
+        "peak": pair_crps(_peaks(log_rain), _peaks(true_log_rain), PEAK_FAIRNESS).mean(),
     }
+
+
+def _roughness(log_rain: Tensor) -> Tensor:
+    """How much a field varies in blocks of 2, 4 and 8 pixels, for each area of 64: its spectrum."""
+    bands = []
+    for size in (32, 16, 8):
+        coarse = block_means(log_rain, 2)
+        blocks = rearrange(log_rain, "... (h a) (w b) -> (a b) ... h w", a=2, b=2)
+        bands.append(3 * block_means((blocks - coarse).abs().mean(0), size))
+        log_rain = coarse
+    return torch.stack(bands, dim=-1)
+
+
+def _peaks(log_rain: Tensor) -> Tensor:
+    """The root of each area's heaviest rain. One pixel's tail is too rare for a pair to feel."""
+    highest = F.max_pool2d(log_rain.flatten(0, -3), min(32, log_rain.shape[-1]))
+    return (highest.unflatten(0, log_rain.shape[:-2]).clamp_max(10) / 2).exp()
 
 
 def _difference_score(

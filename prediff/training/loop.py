@@ -4,6 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,14 +44,16 @@ class Stage:
 
 
 class _Objective(nn.Module):
-    """Lets accelerate wrap the whole loss, for mixed precision and shared gradients."""
+    """Lets accelerate wrap the whole loss, to share its gradients."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, bfloat16: bool) -> None:
         super().__init__()
-        self.network, self.objective = stage.network, stage.objective
+        self.network, self.objective, self.bfloat16 = stage.network, stage.objective, bfloat16
 
     def forward(self, batch: Any) -> dict[str, Tensor]:
-        return self.objective(batch)
+        device = next(self.network.parameters()).device
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16):
+            return self.objective(batch)
 
 
 def fit(
@@ -59,29 +62,35 @@ def fit(
     checkpoint: Path,
     *,
     seed: int,
+    bfloat16: bool,
+    accumulation: int,
     checkpoint_seconds: float,
     on_checkpoint: Callable[[Progress], None],
 ) -> Progress:
-    """Train, from `checkpoint` if it exists, and leave the averaged weights in the network."""
+    """Train, from `checkpoint` if it exists, and leave the averaged weights in the network.
+
+    A step averages `accumulation` batches from each process. Each of those has a numbered random
+    stream of its own, so the result depends on their total and not on how they are shared out.
+    """
     network = stage.network.requires_grad_(True)
-    average = EMAModel(network.parameters(), decay=0.998)
+    average = EMAModel(network.parameters(), decay=0.9995)
     state = TrainingState(network, average, _optimizers(stage, accelerator.device))
     if checkpoint.exists():
         state.load(checkpoint)
     progress = state.progress
-    # Data after a resume is new, and differs between processes.
-    rng = np.random.default_rng(
-        [seed, progress.step, accelerator.process_index, *stage.name.encode()]
-    )
-    torch.manual_seed(rng.integers(2**62))
-    objective, batches = accelerator.prepare(_Objective(stage)), stage.batches(rng)
+    first = accelerator.process_index * accumulation
+    streams = [
+        _seeded_batches(stage, [seed, progress.step, number])  # Data after a resume is new.
+        for number in range(first, first + accumulation)
+    ]
+    objective = accelerator.prepare(_Objective(stage, bfloat16))
 
     started, saved_at = time.monotonic() - progress.seconds, progress.seconds
     recent: list[dict[str, float]] = []
-    done = bad_batches = 0.0
+    done, bad_batches = _share_done(progress, stage), 0
     with progress_bar(stage.name) as show:
         while not progress.finished:
-            terms = _step(objective, next(batches), state, stage, accelerator, done)
+            terms = _step(objective, streams, state, stage, accelerator, done)
             bad_batches = 0 if terms else bad_batches + 1
             if bad_batches >= MAX_BAD_BATCHES:
                 raise InputError(
@@ -93,9 +102,7 @@ def fit(
             progress.step += 1
             elapsed = torch.tensor(time.monotonic() - started, device=accelerator.device)
             progress.seconds = float(accelerator.reduce(elapsed, "mean"))
-            done = max(
-                progress.seconds / stage.seconds, progress.step / (stage.schedule.steps or np.inf)
-            )
+            done = _share_done(progress, stage)
             progress.finished = done >= 1
             show(done)
             if progress.finished:
@@ -108,9 +115,25 @@ def fit(
                     state.save(checkpoint)
                     on_checkpoint(progress)
     average.copy_to(network.parameters())
-    network.requires_grad_(False)
+    network.eval().requires_grad_(False)
     accelerator.free_memory()
     return progress
+
+
+def _share_done(progress: Progress, stage: Stage) -> float:
+    """With a number of `steps`, the clock only ends the stage; such a run can be repeated."""
+    by_clock = progress.seconds / stage.seconds
+    return (
+        progress.step / stage.schedule.steps if stage.schedule.steps and by_clock < 1 else by_clock
+    )
+
+
+def _seeded_batches(stage: Stage, seed: list[int]) -> Iterator[Any]:
+    """Each batch seeds the noise and dropout of the pass that follows."""
+    rng = np.random.default_rng([*seed, *stage.name.encode()])
+    for batch in stage.batches(rng):
+        torch.manual_seed(rng.integers(2**62))
+        yield batch
 
 
 def _optimizers(stage: Stage, device: torch.device) -> list[torch.optim.Optimizer]:
@@ -134,16 +157,21 @@ def _optimizers(stage: Stage, device: torch.device) -> list[torch.optim.Optimize
 
 def _step(
     objective: nn.Module,
-    batch: Any,
+    streams: Sequence[Iterator[Any]],
     state: TrainingState,
     stage: Stage,
     accelerator: Accelerator,
     done: float,
 ) -> dict[str, float]:
     """One update. A batch with a non-finite gradient changes nothing and gives no terms."""
-    state.network.zero_grad()
-    terms = objective(batch)
-    accelerator.backward(terms["loss"])
+    state.network.train().zero_grad()
+    means: dict[str, float] = defaultdict(float)
+    for stream in streams:
+        with nullcontext() if stream is streams[-1] else accelerator.no_sync(objective):
+            terms = objective(next(stream))
+            accelerator.backward(terms["loss"] / len(streams))
+        for name, term in terms.items():
+            means[name] += term.item() / len(streams)
     if not nn.utils.clip_grad_norm_(state.network.parameters(), 1.0).isfinite():
         logger.warning("%s: skipped a batch with a non-finite loss", stage.name)
         return {}
@@ -153,13 +181,13 @@ def _step(
             group["lr"] = stage.schedule.learning_rate * factor
         optimizer.step()
     state.average.step(state.network.parameters())
-    return {name: term.item() for name, term in terms.items()}
+    return means
 
 
 @torch.no_grad()
 def _validate(objective: nn.Module, state: TrainingState, stage: Stage) -> list[dict[str, float]]:
     """The averaged weights' loss, with the same noise each time."""
-    parameters = list(state.network.parameters())
+    parameters = list(state.network.eval().parameters())
     state.average.store(parameters)
     state.average.copy_to(parameters)
     with torch.random.fork_rng():

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from prediff.datasets.pool import Batch
-from prediff.diffusion.model import LatentDiffusion, conditioned
+from prediff.datasets.latents import Batch
 from prediff.diffusion.noise import draw_noise
+from prediff.models.flow import LatentDiffusion, conditioned
 from prediff_autoencoder import to_log_rain
 
 TYPICAL_DEVIATION = 0.6  # of a latent about its first guess
@@ -54,7 +54,7 @@ def alignment_loss(model: LatentDiffusion, batch: Batch) -> dict[str, Tensor]:
             )
             clean = batch.latents
         target = to_log_rain(block_means(model.autoencoder.decode(clean), 8))
-    error = model.alignment(torch.lerp(clean, noise, t), t, context) - target
+    error = model.estimate_log_rain(torch.lerp(clean, noise, t), t, context) - target
     return {"loss": weighted_mean(error.square(), block_means(batch.seen[..., 0], 2))}
 
 

@@ -10,13 +10,21 @@ import safetensors.torch
 import torch
 
 from prediff.atomic import atomic_write
-from prediff.diffusion.model import LatentDiffusion, ModelSpec
 from prediff.errors import InputError
+from prediff.models.base import Kind, Model
+from prediff.models.calibration import Calibration
+from prediff.models.earthformer import EarthformerModel
+from prediff.models.flow import LatentDiffusion
+from prediff.models.migration import from_version_1
+from prediff.models.published import PublishedDiffusion
 from prediff.settings import validate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG_FILE = "config.json"
-SHIPPED_MODELS = Path(__file__).parents[1] / "models"
+SHIPPED_MODELS = Path(__file__).parent
+MODEL_TYPES: dict[Kind, Any] = {
+    each.kind: each for each in (LatentDiffusion, EarthformerModel, PublishedDiffusion)
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,9 @@ class Manifest:
 
     format_version: int
     sha256: str
-    model: ModelSpec
+    model: dict[str, Any]
+    kind: Kind = "flow"
+    calibration: Calibration = Calibration()
     training: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -33,7 +43,7 @@ class Manifest:
         return f"weights-{self.sha256[:12]}.safetensors"
 
 
-def save_model(model: LatentDiffusion, folder: Path, training: dict[str, Any]) -> None:
+def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
     """Weights are named by their checksum, so replacing the config switches models in one step."""
     weights = safetensors.torch.save(
         {
@@ -41,7 +51,10 @@ def save_model(model: LatentDiffusion, folder: Path, training: dict[str, Any]) -
             for name, tensor in model.state_dict().items()
         }
     )
-    manifest = Manifest(FORMAT_VERSION, hashlib.sha256(weights).hexdigest(), model.spec, training)
+    checksum = hashlib.sha256(weights).hexdigest()
+    manifest = Manifest(
+        FORMAT_VERSION, checksum, asdict(model.spec), model.kind, model.calibration, training
+    )
     with atomic_write(folder / manifest.weights_file) as path:
         path.write_bytes(weights)
     with atomic_write(folder / CONFIG_FILE) as path:
@@ -51,7 +64,7 @@ def save_model(model: LatentDiffusion, folder: Path, training: dict[str, Any]) -
             older.unlink()
 
 
-def load_model(name: str | Path) -> tuple[LatentDiffusion, Manifest]:
+def load_model(name: str | Path) -> tuple[Model, Manifest]:
     """Load "default", a folder or a Hugging Face id. Every weight must be there, and no other."""
     folder = _locate(name)
     manifest = _read_manifest(folder / CONFIG_FILE)
@@ -61,10 +74,16 @@ def load_model(name: str | Path) -> tuple[LatentDiffusion, Manifest]:
     weights = path.read_bytes()
     if hashlib.sha256(weights).hexdigest() != manifest.sha256:
         raise InputError(f"{path}: damaged; its checksum is not the one in {CONFIG_FILE}")
+    kind = MODEL_TYPES[manifest.kind]
+    spec = validate(kind.spec_type, manifest.model, folder / CONFIG_FILE)
     with torch.random.fork_rng(devices=[]):  # Initialisation must not disturb the caller's stream.
-        model = LatentDiffusion(manifest.model)
+        model = kind(spec)
+    model.calibration = manifest.calibration
     try:
-        model.load_state_dict(safetensors.torch.load(weights))
+        tensors = safetensors.torch.load(weights)
+        if manifest.format_version == 1:
+            tensors = from_version_1(tensors, model.state_dict())
+        model.load_state_dict(tensors)
     except (RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path}: does not fit {CONFIG_FILE} ({error})") from error
     return model.eval().requires_grad_(False), manifest
@@ -76,9 +95,9 @@ def _read_manifest(path: Path) -> Manifest:
         version = values["format_version"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: not the config of a prediff model ({error})") from error
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path}: model format {version}, but this prediff reads {FORMAT_VERSION}; upgrade it"
+            f"{path}: model format {version}, which this prediff cannot read; upgrade it"
         )
     return validate(Manifest, values, path)
 

@@ -1,0 +1,1 @@
+"""One block of leads, about an hour, from each kind of model."""

@@ -1,0 +1,1 @@
+"""The kinds of trained model, their folders, and the shipped weights."""

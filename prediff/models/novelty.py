@@ -1,0 +1,96 @@
+"""How far radar frames lie from a model's training data, in its encoder's feature space."""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import product
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from prediff_autoencoder import to_log_rain
+
+Encoder = Callable[[Tensor], Tensor]
+PATCH_PIXELS, PIECE_PIXELS = 48, 480
+BANK_PATCHES, DIMENSIONS, NEIGHBOURS = 4096, 20, 3
+WET_RATE, LEAST_WET_SHARE = 0.1, 0.02
+# A few odd patches, as of clutter, are in any image, so the strangest are passed over.
+ODD_SHARE, ODD_PATCHES = 0.15, 3
+NOISE_VARIANCE = 0.15  # Directions in which training patches vary less are not stretched further.
+LIMIT_QUANTILE = 0.97
+
+
+class NoveltyDetector(nn.Module):
+    """Keeps a bank of rainy training patches, and measures the distance to the nearest of them."""
+
+    centre: Tensor
+    whitening: Tensor
+    bank: Tensor
+    limit: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        size = 2 * channels + 4
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("whitening", torch.zeros(size, min(size, DIMENSIONS)))
+        self.register_buffer("bank", torch.zeros(BANK_PATCHES, min(size, DIMENSIONS)))
+        self.register_buffer("limit", torch.zeros(()))
+
+    def score(self, encoder: Encoder, frames: np.ndarray) -> float:
+        """Above 1 is stranger than 97% of augmented training windows; NaN if nothing was fitted."""
+        if not self.limit:
+            return math.nan
+        return float(self._distance(self._describe(encoder, frames)) / self.limit)
+
+    def fit(self, encoder: Encoder, windows: Iterable[np.ndarray]) -> None:
+        """Half of the windows (time, y, x) fill the bank, and the others set the limit."""
+        described = [self._describe(encoder, frames) for frames in windows]
+        patches = torch.cat(described[::2])
+        if len(patches) < 2 * NEIGHBOURS:
+            return
+        self.centre.copy_(patches.mean(0))
+        variances, axes = torch.linalg.eigh(patches.T.cov())
+        kept = slice(-self.bank.shape[1], None)
+        self.whitening.copy_(axes[:, kept] * (variances[kept] + NOISE_VARIANCE).rsqrt())
+        chosen = torch.linspace(0, len(patches) - 1, BANK_PATCHES).long()
+        self.bank.copy_((patches[chosen] - self.centre) @ self.whitening)
+        distances = torch.stack([self._distance(each) for each in described[1::2]])
+        self.limit.copy_(distances.quantile(LIMIT_QUANTILE))
+
+    def _distance(self, patches: Tensor) -> Tensor:
+        if not len(patches):
+            return patches.new_zeros(())
+        places = ((patches - self.centre) @ self.whitening).split(BANK_PATCHES)
+        found = (torch.cdist(part, self.bank).topk(NEIGHBOURS, largest=False) for part in places)
+        nearest = torch.cat([each.values.mean(1) for each in found]).sort().values
+        odd = max(int(ODD_SHARE * len(nearest)), ODD_PATCHES)
+        return nearest[max(len(nearest) - 1 - odd, 0)]
+
+    @torch.no_grad()
+    def _describe(self, encoder: Encoder, frames: np.ndarray) -> Tensor:
+        """A vector for each rainy patch of the newest two frames with data."""
+        newest = [age for age, frame in enumerate(frames) if not np.isnan(frame).all()][-2:]
+        vectors = [self.centre.new_empty(0, len(self.centre))]
+        for top, left in product(*(range(0, size, PIECE_PIXELS) for size in frames.shape[1:])):
+            piece = frames[newest, top : top + PIECE_PIXELS, left : left + PIECE_PIXELS]
+            if (piece[-1:] >= WET_RATE).any():
+                vectors.append(_patches(encoder, torch.from_numpy(piece).to(self.centre.device)))
+        return torch.cat(vectors)
+
+
+def _patches(encoder: Encoder, rates: Tensor) -> Tensor:
+    rates = F.pad(rates, (0, -rates.shape[2] % PATCH_PIXELS, 0, -rates.shape[1] % PATCH_PIXELS))
+    rows = rates.shape[1] // PATCH_PIXELS
+    dry = encoder(rates.new_zeros(1, PATCH_PIXELS, PATCH_PIXELS)).mean((1, 2), keepdim=True)
+    features = encoder(rates) - dry
+    sizes = torch.cat([features[-1], features[-1] - features[0]], dim=-1).abs().permute(2, 0, 1)
+    wet, log_rain = (rates[-1:] >= WET_RATE).float(), to_log_rain(rates[-1:])
+    edges = F.pad(wet.diff(dim=1)[:, :, 1:].abs() + wet.diff(dim=2)[:, 1:].abs(), (0, 1, 0, 1))
+    plain = F.avg_pool2d(torch.cat([wet, edges, log_rain]), PATCH_PIXELS)
+    parts = [
+        F.avg_pool2d(sizes, len(sizes[0]) // rows),
+        plain,
+        F.max_pool2d(log_rain, PATCH_PIXELS),
+    ]
+    return (torch.cat(parts)[:, plain[0] >= LEAST_WET_SHARE].T + 0.01).log()
