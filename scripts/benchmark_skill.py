@@ -38,6 +38,7 @@ SCORES = [
     Ranks(),
     Contingency((1, 5, 10)),
     Probabilities((1, 10)),
+    Spectrum(),
     Spectrum(floor=0.1),
 ]
 DOWN_TO_4_PIXELS = np.array(WAVELENGTHS) >= 4
@@ -139,6 +140,7 @@ def main() -> None:
     options = parser.parse_args()
     model, steps = (from_forecaster(load_forecaster(n), RAIN) for n in (options.model, "steps"))
 
+    np.seterr(divide="ignore", invalid="ignore")  # A dry event has no ratios.
     task, rows, by_lead, bands = (
         radar_task(options.data, starts=options.starts, lead=options.lead),
         {},

@@ -7,6 +7,7 @@ The first trains small Earthformers on simulated storms that only move, seen thr
 """
 
 import argparse
+import logging
 import tempfile
 from pathlib import Path
 
@@ -22,10 +23,10 @@ NOISES = (0.1, 0.2, 0.35, 0.5)  # standard deviations of the logarithm of a fact
 SMALL = [
     "minutes=60",
     "data={validation_share: 0, validation_dates: [], augmentation: turns, pool_windows: 64}",
-    "model={head: heteroscedastic, follows_motion: false}",
+    "model={head: heteroscedastic, follows_motion: false, dropout: 0}",
     "model.network.stem=[[2, 32]]",
     "model.network.levels=[{width: 32, down: 1, pattern: time_window}]",
-    "earthformer={steps: 600, batch_frames: 16, crop_pixels: 16, learning_rate: 0.004}",
+    "earthformer={steps: 1500, batch_frames: 16, crop_pixels: 16, learning_rate: 0.006}",
 ]
 
 
@@ -61,7 +62,7 @@ def variance_split(folder: Path) -> pd.DataFrame:
         committee = prediff.load_forecaster("+".join(models))
         for noise in NOISES:
             parts = []
-            for seed in range(1000, 1006):
+            for seed in range(1000, 1004):
                 storm, true = noisy_storm(seed, noise, side=96)
                 forecast = committee.forecast(storm[:4], 60, seed=seed)
                 maps = (
@@ -132,6 +133,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="*")
     parser.add_argument("--model", default="default")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)  # Odd input is the point here.
     with tempfile.TemporaryDirectory() as folder:
         table = (
             variance_split(Path(folder))

@@ -58,6 +58,7 @@ def test_an_untrained_denoiser_samples_its_first_guess_on_any_grid(leads, rows, 
         torch.randn(1, 2, rows, columns, 3),
         torch.ones(1, 2, rows, columns, 1),
         torch.rand(1, leads, rows, columns, 3),
+        torch.rand(1, 1, rows, columns, 27),
         torch.tensor([5.0]),
         torch.tensor([1.0]),
     )

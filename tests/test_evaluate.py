@@ -224,4 +224,4 @@ def test_the_leaderboard_never_mixes_data_and_escapes_names(task, tmp_path):
         True,
         False,
     )
-    assert (page.count("<script"), page.count("data:image/png"), page.count("http:")) == (1, 3, 0)
+    assert (page.count("<script"), page.count("data:image/png"), page.count("http:")) == (1, 4, 0)

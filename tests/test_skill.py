@@ -27,7 +27,7 @@ def test_it_is_calibrated_and_far_better_than_extrapolation(real_data, model, ev
 
 def test_three_hours_neither_fade_nor_blow_up(real_data, model):
     radar = prediff.open_radar(real_data / "radar/train/mrms_storm_5.nc")
-    forecast = model.forecast(radar[:6], members=3, lead=180)
+    forecast = model.forecast(radar[:6], members=8, lead=180)
     rates = forecast["precip_intensity"].where(forecast["unobserved_inflow"] == 0)
     ratios = prediff.verify(rates, radar, [Errors()], by_lead=True)["mean_ratio"]
     assert len(ratios) == 18

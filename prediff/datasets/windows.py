@@ -26,7 +26,7 @@ FULLY_WET_PIXELS = 15_000  # Frames with less rain than this are drawn less ofte
 MAX_ATTEMPTS = 2000
 BLIND_SHARE = 0.3  # Archives have few rainy edges from which to learn what drifts in.
 # With so few places to learn from, a network would trust too much in what lies on the ground.
-DRIFT_SHARE, DRIFT_PIXELS = 0.6, 4.0
+DRIFT_SHARE, DRIFT_PIXELS = 0.3, 4.0
 
 
 @dataclass(frozen=True)

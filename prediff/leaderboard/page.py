@@ -5,17 +5,19 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 
 from prediff.atomic import atomic_write
 from prediff.errors import InputError
 from prediff.evaluation.results import read_results
 from prediff.evaluation.summary import COLUMNS, describe, number
 from prediff.leaderboard import published
-from prediff.plots.scorecard import draw_scorecard
+from prediff.plots.scorecard import draw_comparison, draw_scorecard
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Entry:
     hardware: str
     scores: dict[str, Any]
     picture: str | None
+    results: dict[str, Any]
 
 
 @dataclass
@@ -34,6 +37,13 @@ class Board:
     title: str
     protocol: dict[str, Any]
     entries: list[Entry] = field(default_factory=list)
+
+    @cached_property
+    def comparison(self) -> str | None:
+        drawn = [
+            (entry.name, entry.results, entry.scores) for entry in self.entries if entry.picture
+        ]
+        return _encoded(draw_comparison(drawn)) if len(drawn) > 1 else None
 
 
 def write_leaderboard(paths: Sequence[Path], output: Path) -> None:
@@ -71,7 +81,13 @@ def _entry(path: Path, results: dict[str, Any], name: str) -> Entry:
     scores, picture = results["models"][name], None
     scores |= {key: None if scores.get(key) is None else float(scores[key]) for key in COLUMNS}
     if "by_lead" in scores:
-        image = io.BytesIO()
-        draw_scorecard(results, scores).savefig(image, format="png", dpi=80)
-        picture = base64.b64encode(image.getvalue()).decode()
-    return Entry(name, path.name, results.get("hardware", "unknown hardware"), scores, picture)
+        picture = _encoded(draw_scorecard(results, scores))
+    return Entry(
+        name, path.name, results.get("hardware", "unknown hardware"), scores, picture, results
+    )
+
+
+def _encoded(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=80)
+    return base64.b64encode(image.getvalue()).decode()

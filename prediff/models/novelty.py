@@ -18,7 +18,8 @@ WET_RATE, LEAST_WET_SHARE = 0.1, 0.02
 # A few odd patches, as of clutter, are in any image, so the strangest are passed over.
 ODD_SHARE, ODD_PATCHES = 0.15, 3
 NOISE_VARIANCE = 0.15  # Directions in which training patches vary less are not stretched further.
-LIMIT_QUANTILE = 0.97
+LIMIT_QUANTILE = 0.96
+LEAST_LIMIT = 1.0  # In an archive of one storm, every window has a near twin.
 
 
 class NoveltyDetector(nn.Module):
@@ -38,15 +39,16 @@ class NoveltyDetector(nn.Module):
         self.register_buffer("limit", torch.zeros(()))
 
     def score(self, encoder: Encoder, frames: np.ndarray) -> float:
-        """Above 1 is stranger than 97% of augmented training windows; NaN if nothing was fitted."""
+        """Above 1 is stranger than 96% of augmented training windows; NaN if nothing was fitted."""
         if not self.limit:
             return math.nan
         return float(self._distance(self._describe(encoder, frames)) / self.limit)
 
-    def fit(self, encoder: Encoder, windows: Iterable[np.ndarray]) -> None:
-        """Half of the windows (time, y, x) fill the bank, and the others set the limit."""
-        described = [self._describe(encoder, frames) for frames in windows]
-        patches = torch.cat(described[::2])
+    def fit(
+        self, encoder: Encoder, windows: Iterable[np.ndarray], others: Iterable[np.ndarray]
+    ) -> None:
+        """`windows` (time, y, x) fill the bank, and `others`, of other storms, set the limit."""
+        patches = torch.cat([self._describe(encoder, frames) for frames in windows])
         if len(patches) < 2 * NEIGHBOURS:
             return
         self.centre.copy_(patches.mean(0))
@@ -55,8 +57,8 @@ class NoveltyDetector(nn.Module):
         self.whitening.copy_(axes[:, kept] * (variances[kept] + NOISE_VARIANCE).rsqrt())
         chosen = torch.linspace(0, len(patches) - 1, BANK_PATCHES).long()
         self.bank.copy_((patches[chosen] - self.centre) @ self.whitening)
-        distances = torch.stack([self._distance(each) for each in described[1::2]])
-        self.limit.copy_(distances.quantile(LIMIT_QUANTILE))
+        distances = torch.stack([self._distance(self._describe(encoder, each)) for each in others])
+        self.limit.copy_(distances.quantile(LIMIT_QUANTILE).clamp_min(LEAST_LIMIT))
 
     def _distance(self, patches: Tensor) -> Tensor:
         if not len(patches):

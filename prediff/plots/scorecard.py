@@ -1,5 +1,6 @@
-"""One model's entry of a results file as a picture."""
+"""Entries of results files as pictures: one model in full, or several side by side."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from matplotlib.figure import Figure
 from prediff.plots.maps import NO_COVERAGE
 
 RELIABLE_PIXELS = 100  # Probabilities issued less often than this are too noisy to show.
+ACCURACY_LABELS = "Accuracy plot", "central interval", "share of observations inside"
+RELIABILITY_LABELS = "forecast probability", "observed frequency"
 MAP_TITLES = {
     "context": "Last context frame",
     "truth": "Truth, last lead",
@@ -47,20 +50,14 @@ def draw_scorecard(results: dict[str, Any], model: dict[str, Any]) -> Figure:
         spectrum.set(xscale="log", yscale="log")
     spectrum.legend()
 
-    _diagonal(accuracy, "Accuracy plot", "central interval", "share of observations inside")
+    _diagonal(accuracy, *ACCURACY_LABELS)
     accuracy.plot(axes["intervals"], _floats(model["coverage"]), marker="o")
 
-    _diagonal(reliability, "Reliability", "forecast probability", "observed frequency")
+    _diagonal(reliability, "Reliability", *RELIABILITY_LABELS)
     for threshold, shares, counts in zip(
         protocol["thresholds"], model["reliability"], model["reliability_count"], strict=True
     ):
-        enough = np.array(counts) >= RELIABLE_PIXELS
-        reliability.plot(
-            np.linspace(0, 1, len(counts))[enough],
-            _floats(shares)[enough],
-            marker=".",
-            label=f"≥ {threshold:g}",
-        )
+        _reliability(reliability, shares, counts, label=f"≥ {threshold:g}")
     reliability.legend(fontsize=8)
 
     histogram = _floats(model["rank_histogram"])
@@ -81,6 +78,39 @@ def draw_scorecard(results: dict[str, Any], model: dict[str, Any]) -> Figure:
             panel.set(title=title, xticks=[], yticks=[])
         bottom.colorbar(image, ax=panels, label=protocol["units"], extend="max")
     return figure
+
+
+def draw_comparison(entries: Sequence[tuple[str, dict[str, Any], dict[str, Any]]]) -> Figure:
+    """From each model's name, results file and scores, all of one protocol."""
+    protocol = entries[0][1]["protocol"]
+    figure, level = Figure((13, 4.8), layout="constrained"), 1
+    crps, accuracy, reliability = figure.subplots(1, 3)
+    crps.set(title=f"CRPS ({protocol['units']}) by lead", xlabel="lead (min)")
+    _diagonal(accuracy, *ACCURACY_LABELS)
+    title = f"Reliability at {protocol['thresholds'][level]:g}"
+    _diagonal(reliability, title, *RELIABILITY_LABELS)
+    for index, (name, results, model) in enumerate(entries):
+        colour = f"C{index}"
+        label = name.replace("$", r"\$")
+        crps.plot(
+            protocol["lead_minutes"],
+            _floats(model["by_lead"]["crps"]),
+            ".-",
+            color=colour,
+            label=f" {label}",
+        )
+        accuracy.plot(results["axes"]["intervals"], _floats(model["coverage"]), ".-", color=colour)
+        if len(model["rank_histogram"]) > 2:
+            shares, counts = model["reliability"][level], model["reliability_count"][level]
+            _reliability(reliability, shares, counts, color=colour)
+    crps.set_ylim(bottom=0)
+    figure.legend(loc="outside lower center", ncols=min(len(entries), 5))
+    return figure
+
+
+def _reliability(axes: Axes, shares: list[Any], counts: list[int], **style: Any) -> None:
+    enough = np.array(counts) >= RELIABLE_PIXELS
+    axes.plot(np.linspace(0, 1, len(counts))[enough], _floats(shares)[enough], marker=".", **style)
 
 
 def _diagonal(axes: Axes, title: str, across: str, up: str) -> None:

@@ -19,15 +19,16 @@ from prediff.training.objectives import block_means, weighted_mean
 from prediff_autoencoder import from_log_rain, to_log_rain
 
 DECODED_LEADS = 2
-MEAN_OF_MEMBERS = 12
-PEAK_FAIRNESS = 0.95
+MEAN_OF_MEMBERS = 20
+# A fair pair leaves an outlying member free, so the scores of areas and peaks lean the other way.
+AREA_FAIRNESS, PEAK_FAIRNESS = 0.88, 0.98
 WEIGHTS = {
     "latent": 1.0,
     "change": 0.5,
-    "total": 0.5,
+    "total": 1.0,
     "rate": 2.0,
-    "area": 0.3,
-    "mean": 0.2,
+    "area": 0.5,
+    "mean": 0.3,
     "texture": 1.0,
     "roughness": 1.5,
     "peak": 0.15,
@@ -81,7 +82,7 @@ def _latent_scores(
             pair_crps(pair, batch.latents, fairness), batch.seen * channel_weight
         ),
         "change": _difference_score(intensity, truth, seen, (-3, -2, -1), fairness),
-        "total": pair_crps(totals, true_totals, fairness).mean(),
+        "total": pair_crps(totals, true_totals, AREA_FAIRNESS).mean(),
     }
 
 
@@ -99,8 +100,8 @@ def _pixel_scores(
     wetness = latest.mean((1, 2, 3), keepdim=True) + 0.3
     scale = wetness**-0.75
     areas = [
-        (scale * pair_crps(block_means(rates, size), block_means(truth, size), fairness)).mean()
-        for size in (8, 64)
+        (scale * pair_crps(block_means(rates, size), block_means(truth, size), share)).mean()
+        for size, share in ((8, fairness), (32, AREA_FAIRNESS), (64, AREA_FAIRNESS))
     ]
     # The CRPS hardly feels the rare heavy rain that holds much of the mean. The squared error of
     # the ensemble mean does. Counting the ensemble's finite size, it also restrains wild members.

@@ -27,7 +27,7 @@ from prediff.training.data import open_splits
 from prediff.training.loop import Stage, fit
 
 CALIBRATION_BATCHES = 32
-MOST_NOVELTY_WINDOWS = 1200
+MOST_NOVELTY_WINDOWS = 500
 
 
 class Run:
@@ -134,9 +134,14 @@ class Run:
 
     def fit_novelty(self) -> None:
         rng, data = np.random.default_rng(self.config.seed), self.config.data
-        count = min(4 * data.pool_windows, MOST_NOVELTY_WINDOWS)
-        pasts = (self._window(self.training, rng, data.augmentation).past for _ in range(count))
-        self.model.novelty.fit(self.model.features, pasts)
+        count, runs = min(2 * data.pool_windows, MOST_NOVELTY_WINDOWS), self.training.runs
+
+        def pasts(split: Split) -> Iterator[np.ndarray]:
+            return (self._window(split, rng, data.augmentation).past for _ in range(count))
+
+        others = Split.balanced(runs[1::3] or runs)
+        rest = Split.balanced(runs[::3] + runs[2::3])
+        self.model.novelty.fit(self.model.features, pasts(rest), pasts(others))
 
     def record(self) -> dict[str, Any]:
         credits = {tuple(run.series.newest.credit.items()) for run in self.training.runs}

@@ -15,6 +15,7 @@ from prediff.radar.motion import LATTICE
 from prediff_autoencoder.scale import KNEE_RATE, MAX_LOG_RAIN
 
 EASED_ABOVE = math.log1p(80 / KNEE_RATE)  # 80 mm/h
+CACHED_LEADS = 3  # Decoding so few at once stays in a CPU's cache.
 REACH_KM = 32  # Noise is shifted only up to this scale, which keeps a region's guidance local.
 
 
@@ -31,9 +32,11 @@ class FlowBlock(Block):
     def sample(self, context: Context, draw: Draw, steer: Steer) -> Tensor:
         autoencoder = self.model.autoencoder
         network, sampler = self.model.sampling(self.sampler)
+        at_once = CACHED_LEADS if self.device.type == "cpu" else self.leads
 
         def render(latents: Tensor) -> Tensor:
-            return self.rain(autoencoder.reconstruct(latents * autoencoder.latent_scale), draw)
+            parts = (latents * autoencoder.latent_scale).split(at_once, dim=1)
+            return self.rain(torch.cat([autoencoder.reconstruct(p) for p in parts], dim=1), draw)
 
         def estimate(noisy: Tensor, noise_level: float) -> Tensor:
             level = noisy.new_tensor([noise_level])
