@@ -173,7 +173,7 @@ def main() -> None:
         "Both models": table.groupby("model").mean().T,
     }
     for title, section in sections.items():
-        print(title, section.round(3).to_string(), sep="\n", end="\n\n")
+        print(title, section.round(4).to_string(), sep="\n", end="\n\n")
 
 
 if __name__ == "__main__":

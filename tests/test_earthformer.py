@@ -91,6 +91,8 @@ def test_a_trained_earthformer_beats_extrapolation(archive, tmp_path, head, memb
     assert forecast.sizes["realization"] == members
     assert own["mse"] < 0.9 * baseline["mse"]
     assert members == 1 or 0.4 < own["spread_error"] < 2.5
+    from_two = model.forecast(storm[2:4], 8, lead=90)["precip_intensity"]
+    assert from_two.mean() == pytest.approx(float(forecast["precip_intensity"].mean()), rel=0.1)
     with pytest.raises(InputError, match="not Earthformer"):
         model.forecast(storm[:4], guidance=prediff.MeanIntensity(1))
     with pytest.raises(InputError, match="kind earthformer, but the config is for flow"):

@@ -47,13 +47,16 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
     assert (config.minutes, config.denoiser.learning_rate, config.seed) == (7, 0.001, 4)
 
 
-def test_shipped_configs_load_and_the_default_one_made_the_default_model():
+def test_shipped_configs_load_and_the_refining_one_made_the_default_model():
     configs = {path.stem: load_config(path.stem) for path in SHIPPED_CONFIGS.glob("*.yaml")}
     _, manifest = load_model("default")
     made_by = load_config(
         "tiny", [f"{key}={json.dumps(value)}" for key, value in manifest.training["config"].items()]
     )
-    assert replace(made_by, model=manifest.model) == configs["default"]
+    assert replace(made_by, model=manifest.model) == replace(
+        configs["default-refine"], model=manifest.model
+    )
+    assert manifest.model == configs["default-refine"].model
 
 
 def test_no_frame_of_a_validation_date_is_trained_on(archive):

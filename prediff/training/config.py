@@ -12,6 +12,7 @@ from prediff.datasets.windows import Augmentation
 from prediff.errors import InputError
 from prediff.hardware import Precision
 from prediff.models.base import Kind, Spec
+from prediff.models.calibration import Calibration
 from prediff.models.earthformer import EarthformerSpec
 from prediff.models.flow import FlowSpec
 from prediff.models.published import PublishedSpec
@@ -80,6 +81,7 @@ class TrainingConfig:
     fine_tune_rate: PositiveFloat = 0.2
     accumulation: PositiveInt = 1
     gradient_checkpointing: bool = False
+    calibration: Calibration = Calibration()
     data: DataConfig = DataConfig()
 
 

@@ -48,11 +48,11 @@ class _Objective(nn.Module):
 
     def __init__(self, stage: Stage, bfloat16: bool) -> None:
         super().__init__()
-        self.network, self.objective, self.bfloat16 = stage.network, stage.objective, bfloat16
+        self.network, self.objective, self.autocasts = stage.network, stage.objective, bfloat16
 
     def forward(self, batch: Any) -> dict[str, Tensor]:
         device = next(self.network.parameters()).device
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.autocasts):
             return self.objective(batch)
 
 
@@ -121,11 +121,7 @@ def fit(
 
 
 def _share_done(progress: Progress, stage: Stage) -> float:
-    """With a number of `steps`, the clock only ends the stage; such a run can be repeated."""
-    by_clock = progress.seconds / stage.seconds
-    return (
-        progress.step / stage.schedule.steps if stage.schedule.steps and by_clock < 1 else by_clock
-    )
+    return max(progress.seconds / stage.seconds, progress.step / (stage.schedule.steps or np.inf))
 
 
 def _seeded_batches(stage: Stage, seed: list[int]) -> Iterator[Any]:

@@ -62,7 +62,11 @@ class Block(ABC):
         """Rain (member, lead, y, x) in mm/h."""
 
     def aligned(self, pasts: list[np.ndarray]) -> Tensor:
+        """The frames on the canvas. An absent one would look dry, so the next one stands in."""
         frames = np.stack([self.canvas.moving.align_past(past) for past in pasts])
+        for older in reversed(range(frames.shape[1] - 1)):
+            if np.isnan(frames[:, older]).all():
+                frames[:, older] = frames[:, older + 1]
         return torch.from_numpy(frames).to(self.device)
 
     def correlated_noise(self, draw: Draw, cell_pixels: int, channels: int) -> Tensor:

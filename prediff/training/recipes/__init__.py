@@ -47,7 +47,7 @@ def train(
     keep_freed_memory()
     torch.manual_seed(config.seed)
     model = MODEL_TYPES[config.kind](config.model) if base is None else _continued(base, config)
-    config = replace(config, model=model.spec)
+    config, model.calibration = replace(config, model=model.spec), config.calibration
     run = Run(config, model, data, folder, device, fine_tuning=base is not None)
     RECIPES[config.kind](model, config, run)
     if run.accelerator.is_main_process:

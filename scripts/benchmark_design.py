@@ -1,0 +1,83 @@
+"""What each part of the default model is worth, and where its CRPS is lost.
+
+python scripts/benchmark_design.py RADAR... [--model DIR] [--beside DIR]
+
+Each part is switched off in the forecast alone, with no new training. Use validation dates.
+"""
+
+import argparse
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+import prediff
+from prediff.evaluation.radar import RAIN, radar_task
+from prediff.forecasting.situation import read_situation
+from prediff.radar.motion import Motion, estimate_motion
+from prediff.verification import Crps
+from prediff.verification.comparison import Comparison
+
+MEMBERS = 10
+
+
+def summed_crps(members: np.ndarray, truth: np.ndarray) -> float:
+    pairs = zip(RAIN.for_scoring(members).swapaxes(0, 1), RAIN.for_scoring(truth), strict=True)
+    return sum(float(Crps().statistics(Comparison(*pair))["fair"]) for pair in pairs)
+
+
+def reconstruction(model: prediff.Nowcaster, truth: np.ndarray) -> np.ndarray:
+    rows, columns = truth.shape[1:]
+    padded = torch.from_numpy(np.pad(truth, [(0, 0), (0, -rows % 4), (0, -columns % 4)]))
+    autoencoder = model.model.autoencoder
+    return autoencoder.decode(autoencoder.encode(padded)).numpy()[None, :, :rows, :columns]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--model", default="default")
+    parser.add_argument("--beside", help="another model to compare")
+    options = parser.parse_args()
+    model, steady, blind = (prediff.load_forecaster(options.model, device="cpu") for _ in range(3))
+    steady.model.spec = replace(steady.model.spec, motion_spread_kmh=0)
+    blind.model.distilled.context.surroundings_input.weight.zero_()
+    variants = {
+        "as it is": model,
+        "without each member's drift": steady,
+        "without the surroundings": blind,
+        "multistep, not distilled": prediff.load_forecaster(options.model, sampler="multistep"),
+    } | ({options.beside: prediff.load_forecaster(options.beside)} if options.beside else {})
+
+    sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for event in radar_task(options.data).events:
+        for seed, window in enumerate(event.windows()):
+            situation = read_situation(window.context, 4)
+            up, leads = (..., *situation.grid.north_up), len(window.truth)
+            truth = np.where(np.isfinite(window.context.values[-1]), window.truth, np.nan)
+            future = np.ascontiguousarray(np.concatenate([situation.frames[-1:], truth[up]]))
+            later = [estimate_motion(future[at : at + 4]).velocity for at in range(0, leads - 2, 3)]
+            cases = {name: (each, situation) for name, each in variants.items()} | {
+                "without motion": (model, situation.at_rest),
+                "told the future's motion": (
+                    model,
+                    replace(situation, known_motion=Motion(np.mean(later, 0))),
+                ),
+            }
+            for name, (each, given) in cases.items():
+                sums[name][event.id] += summed_crps(
+                    each.whole_members(given, MEMBERS, leads, seed), truth
+                )
+            sums["the autoencoder's error alone"][event.id] += summed_crps(
+                reconstruction(model, truth), truth
+            )
+    table = pd.DataFrame(sums)
+    ratios = table.div(table["as it is"], axis=0).T.rename(columns=lambda name: name[:14])
+    print(ratios.assign(mean=ratios.mean(axis=1)).round(3).to_string())
+
+
+if __name__ == "__main__":
+    main()
