@@ -97,7 +97,7 @@ def physics_figures(
     storm = prediff.simulate_storm(seed, shape=(192, 192), frames=10, step_minutes=10, change=0)
     free = model.forecast(storm[:4], members, guidance=law(at_most=1e9))
     violation = float(free["achieved"].mean())
-    guided = model.forecast(storm[:4], members, guidance=law(at_most=0.15 * violation))
+    guided = model.forecast(storm[:4], members, guidance=law(at_most=0.19 * violation))
     before, after = (prediff.verify(each, storm, [Crps()])["crps"] for each in (free, guided))
     return {
         "violation": violation,

@@ -225,3 +225,15 @@ def test_the_command_reports_and_draws_a_ladder(command, storm, tmp_path):
     south = by_member(written["precip_intensity"].sel(y=slice(0, 32_000)))
     np.testing.assert_allclose(south, written["requested"].item(), rtol=0.03)
     assert (tmp_path / "l.png").exists()
+
+
+def test_guidance_in_a_region_leaves_distant_rain_alone(model):
+    radar = prediff.simulate_storm(
+        2, shape=(96, 224), frames=4, step_minutes=10, wind_kmh=(0, 5), wet_share=0.9
+    )
+    region = np.zeros(radar.shape[1:], bool)
+    region[28:68, 20:60] = True
+    free = model.forecast(radar, 2)["precip_intensity"].values
+    wetter = MeanIntensity(2 * free[..., region].mean(), region=region)
+    guided = scenario(model, radar, wetter)["precip_intensity"].values
+    assert guided[..., 110:].mean() == pytest.approx(free[..., 110:].mean(), rel=0.02)

@@ -53,6 +53,12 @@ class Canvas:
             places[lead] = rows * width + np.clip(pixels[..., 0] - area.left, 0, width - 1)
         self._places = torch.from_numpy(places).to(device)
 
+    def reaching(self, pixels: Tensor) -> Tensor:
+        """Which pixels of the canvas pass over a mask (y, x) of the box, at any lead."""
+        passing = pixels.new_zeros(self.shape)
+        passing.view(-1)[self._places[:, pixels]] = True
+        return passing
+
     def to_grid(
         self, fields: Tensor, drifts: np.ndarray, finish: Callable[[Tensor, int], Tensor]
     ) -> Tensor:

@@ -2,12 +2,13 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 import xarray as xr
 from torch import Tensor
 
@@ -160,11 +161,20 @@ class Scenario:
                 goals,
                 lambda latents: so_far(denoising.render(latents)),
                 distilled=denoising.distilled,
-                covariance=denoising.spread,
+                covariance=partial(self._local, hour, denoising.spread),
                 estimator=estimate if self.gradient == "alignment" else None,
             )
         )
         return guides[-1]
+
+    def _local(self, hour: int, spread: Callable[[Tensor], Tensor], gradient: Tensor) -> Tensor:
+        """Shift only latents that reach a region. The gradient spans all that the network sees."""
+        if any(constraint.region is None for constraint in self.constraints):
+            return spread(gradient)
+        regions = torch.stack([self._locate(each.region) for each in self.constraints]).any(0)
+        passing = self.rollout.blocks[hour].canvas.reaching(regions).float()
+        cells = F.adaptive_max_pool2d(passing[None], gradient.shape[2:4])
+        return spread(gradient) * F.avg_pool2d(cells, 3, 1, 1)[..., None]
 
     def _measure(self, field: np.ndarray) -> list[float]:
         rate = torch.from_numpy(field).to(self.rollout.blocks[0].device)

@@ -1,7 +1,7 @@
 """How far radar frames lie from a model's training data, in its encoder's feature space."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 
 import numpy as np
@@ -18,7 +18,7 @@ WET_RATE, LEAST_WET_SHARE = 0.1, 0.02
 # A few odd patches, as of clutter, are in any image, so the strangest are passed over.
 ODD_SHARE, ODD_PATCHES = 0.15, 3
 NOISE_VARIANCE = 0.15  # Directions in which training patches vary less are not stretched further.
-LIMIT_QUANTILE = 0.96
+LIMIT_QUANTILE = 0.95
 LEAST_LIMIT = 1.0  # In an archive of one storm, every window has a near twin.
 
 
@@ -39,26 +39,33 @@ class NoveltyDetector(nn.Module):
         self.register_buffer("limit", torch.zeros(()))
 
     def score(self, encoder: Encoder, frames: np.ndarray) -> float:
-        """Above 1 is stranger than 96% of augmented training windows; NaN if nothing was fitted."""
+        """Above 1 is stranger than 95% of windows of an unseen radar; NaN if nothing was fitted."""
         if not self.limit:
             return math.nan
         return float(self._distance(self._describe(encoder, frames)) / self.limit)
 
-    def fit(
-        self, encoder: Encoder, windows: Iterable[np.ndarray], others: Iterable[np.ndarray]
-    ) -> None:
-        """`windows` (time, y, x) fill the bank, and `others`, of other storms, set the limit."""
-        patches = torch.cat([self._describe(encoder, frames) for frames in windows])
+    def fit(self, encoder: Encoder, groups: Sequence[Iterable[np.ndarray]]) -> None:
+        """From groups of windows (time, y, x). Each is held against the others to set the limit."""
+        described = [[self._describe(encoder, frames) for frames in group] for group in groups]
+        patches = torch.cat([each for group in described for each in group])
         if len(patches) < 2 * NEIGHBOURS:
             return
         self.centre.copy_(patches.mean(0))
         variances, axes = torch.linalg.eigh(patches.T.cov())
         kept = slice(-self.bank.shape[1], None)
         self.whitening.copy_(axes[:, kept] * (variances[kept] + NOISE_VARIANCE).rsqrt())
+        distances = []
+        for held_out in described:
+            others = [each for group in described if group is not held_out for each in group]
+            if len(torch.cat(others)):
+                self._fill_bank(torch.cat(others))
+                distances += map(self._distance, held_out)
+        self._fill_bank(patches)
+        self.limit.copy_(torch.stack(distances).quantile(LIMIT_QUANTILE).clamp_min(LEAST_LIMIT))
+
+    def _fill_bank(self, patches: Tensor) -> None:
         chosen = torch.linspace(0, len(patches) - 1, BANK_PATCHES).long()
         self.bank.copy_((patches[chosen] - self.centre) @ self.whitening)
-        distances = torch.stack([self._distance(self._describe(encoder, each)) for each in others])
-        self.limit.copy_(distances.quantile(LIMIT_QUANTILE).clamp_min(LEAST_LIMIT))
 
     def _distance(self, patches: Tensor) -> Tensor:
         if not len(patches):

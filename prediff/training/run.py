@@ -27,7 +27,7 @@ from prediff.training.data import open_splits
 from prediff.training.loop import Stage, fit
 
 CALIBRATION_BATCHES = 32
-MOST_NOVELTY_WINDOWS = 500
+MOST_NOVELTY_WINDOWS = 600
 
 
 class Run:
@@ -133,15 +133,24 @@ class Run:
             yield Frames(*(part.to(self.accelerator.device) for part in crops))
 
     def fit_novelty(self) -> None:
-        rng, data = np.random.default_rng(self.config.seed), self.config.data
-        count, runs = min(2 * data.pool_windows, MOST_NOVELTY_WINDOWS), self.training.runs
+        """The limit comes from holding out each producer, or else each third of the runs."""
+        rng, data, runs = (
+            np.random.default_rng(self.config.seed),
+            self.config.data,
+            self.training.runs,
+        )
+        groups = [
+            [run for run in runs if run.producer == name]
+            for name in sorted({run.producer for run in runs})
+        ]
+        if len(groups) < 3:
+            groups = [runs[first::3] or runs for first in range(3)]
+        count = -(-min(4 * data.pool_windows, MOST_NOVELTY_WINDOWS) // len(groups))
 
         def pasts(split: Split) -> Iterator[np.ndarray]:
             return (self._window(split, rng, data.augmentation).past for _ in range(count))
 
-        others = Split.balanced(runs[1::3] or runs)
-        rest = Split.balanced(runs[::3] + runs[2::3])
-        self.model.novelty.fit(self.model.features, pasts(rest), pasts(others))
+        self.model.novelty.fit(self.model.features, [pasts(Split.balanced(g)) for g in groups])
 
     def record(self) -> dict[str, Any]:
         credits = {tuple(run.series.newest.credit.items()) for run in self.training.runs}
