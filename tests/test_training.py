@@ -49,14 +49,11 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 def test_shipped_configs_load_and_the_refining_one_made_the_default_model():
     configs = {path.stem: load_config(path.stem) for path in SHIPPED_CONFIGS.glob("*.yaml")}
-    _, manifest = load_model("default")
+    model, manifest = load_model("default")
     made_by = load_config(
         "tiny", [f"{key}={json.dumps(value)}" for key, value in manifest.training["config"].items()]
     )
-    assert replace(made_by, model=manifest.model) == replace(
-        configs["default-refine"], model=manifest.model
-    )
-    assert manifest.model == configs["default-refine"].model
+    assert replace(made_by, model=model.spec) == configs["default-refine"]
 
 
 def test_no_frame_of_a_validation_date_is_trained_on(archive):
