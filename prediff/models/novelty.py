@@ -54,7 +54,7 @@ class NoveltyDetector(nn.Module):
         variances, axes = torch.linalg.eigh(patches.T.cov())
         kept = slice(-self.bank.shape[1], None)
         self.whitening.copy_(axes[:, kept] * (variances[kept] + NOISE_VARIANCE).rsqrt())
-        distances = []
+        distances: list[Tensor] = []
         for held_out in described:
             others = [each for group in described if group is not held_out for each in group]
             if len(torch.cat(others)):
