@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from prediff.data.simulator import simulate_storm as simulate_storm
     from prediff.errors import InputError as InputError
     from prediff.evaluation.recalibration import recalibrate as recalibrate
-    from prediff.forecasting.committee import Committee as Committee
-    from prediff.forecasting.constraint_file import load_constraints as load_constraints
-    from prediff.forecasting.forecast_file import open_forecast as open_forecast
-    from prediff.forecasting.nowcaster import Nowcaster as Nowcaster
-    from prediff.forecasting.registry import load_forecaster as load_forecaster
+    from prediff.io.forecast_file import open_forecast as open_forecast
+    from prediff.io.series import open_radar as open_radar
+    from prediff.nowcast.committee import Committee as Committee
+    from prediff.nowcast.nowcaster import Nowcaster as Nowcaster
+    from prediff.nowcast.registry import load_forecaster as load_forecaster
     from prediff.plots.ladder import plot_ladder as plot_ladder
     from prediff.plots.panels import plot_overview as plot_overview
     from prediff.products.maps import product_maps as product_maps
     from prediff.products.series import place_series as place_series
-    from prediff.radar.series import open_radar as open_radar
-    from prediff.radar.simulator import simulate_storm as simulate_storm
+    from prediff.scenarios.constraint_file import load_constraints as load_constraints
+    from prediff.training.api import train as train
     from prediff.training.config import load_config as load_config
-    from prediff.training.recipes import train as train
     from prediff.verification import verify as verify
     from prediff_guidance import *  # noqa: F403
 
@@ -26,19 +26,19 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "prediff.errors": ["InputError"],
     "prediff.evaluation.recalibration": ["recalibrate"],
-    "prediff.forecasting.committee": ["Committee"],
-    "prediff.forecasting.constraint_file": ["load_constraints"],
-    "prediff.forecasting.forecast_file": ["open_forecast"],
+    "prediff.nowcast.committee": ["Committee"],
+    "prediff.scenarios.constraint_file": ["load_constraints"],
+    "prediff.io.forecast_file": ["open_forecast"],
     "prediff.products.maps": ["product_maps"],
     "prediff.products.series": ["place_series"],
-    "prediff.forecasting.nowcaster": ["Nowcaster"],
-    "prediff.forecasting.registry": ["load_forecaster"],
+    "prediff.nowcast.nowcaster": ["Nowcaster"],
+    "prediff.nowcast.registry": ["load_forecaster"],
     "prediff.plots.ladder": ["plot_ladder"],
     "prediff.plots.panels": ["plot_overview"],
-    "prediff.radar.series": ["open_radar"],
-    "prediff.radar.simulator": ["simulate_storm"],
+    "prediff.io.series": ["open_radar"],
+    "prediff.data.simulator": ["simulate_storm"],
     "prediff.training.config": ["load_config"],
-    "prediff.training.recipes": ["train"],
+    "prediff.training.api": ["train"],
     "prediff.verification": ["verify"],
     "prediff_guidance": [
         "AreaAbove",

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from prediff.errors import InputError
-from prediff.forecasting.forecaster import Forecaster
-from prediff.forecasting.nowcaster import Nowcaster
-from prediff.radar.grid import Grid
-from prediff.radar.motion import Motion, to_lattice
-from prediff.radar.series import radar_array
+from prediff.geometry.grid import Grid
+from prediff.geometry.motion import Motion, to_lattice
+from prediff.io.series import radar_array
+from prediff.nowcast.forecaster import Forecaster
+from prediff.nowcast.nowcaster import Nowcaster
 
 
 def forecast(
@@ -62,19 +62,19 @@ def forecast(
     )
     grid = Grid.from_corner(0, 0, (1000 * kmperpixel, 1000 * kmperpixel), frames.shape[1:], "")
     seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
-    situation, leads = forecaster.prepare(
+    inputs, leads = forecaster.prepare(
         radar_array(frames, times, grid), n_ens_members, max(steps.max(), 1) * timestep, seed
     )
     if velocity is not None:
         if np.shape(velocity) != (2, *grid.shape) or not np.isfinite(velocity).all():
             raise InputError(f"velocity must be finite and shaped {(2, *grid.shape)}")
-        situation = replace(
-            situation, known_motion=Motion(to_lattice(np.dstack(list(velocity)).astype(np.float32)))
+        inputs = replace(
+            inputs, known_motion=Motion(to_lattice(np.dstack(list(velocity)).astype(np.float32)))
         )
 
-    rain = forecaster.whole_members(situation, n_ens_members, leads, seed)[:, steps.astype(int) - 1]
+    rain = forecaster.whole_members(inputs, n_ens_members, leads, seed)[:, steps.astype(int) - 1]
     rain[:, steps == 0] = frames[-1]
     if in_decibels:
         decibels = 10 * np.log10(np.maximum(rain, 1e-30))
         rain = np.where(decibels < threshold, np.float32(min(dry, threshold)), decibels)
-    return np.where(situation.coverage, rain, np.nan)
+    return np.where(inputs.coverage, rain, np.nan)

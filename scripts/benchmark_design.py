@@ -16,8 +16,8 @@ import torch
 
 import prediff
 from prediff.evaluation.radar import RAIN, radar_task
-from prediff.forecasting.situation import read_situation
-from prediff.radar.motion import Motion, estimate_motion
+from prediff.geometry.motion import Motion, estimate_motion
+from prediff.nowcast.reading import read_input
 from prediff.verification import Crps
 from prediff.verification.comparison import Comparison
 
@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument("--beside", help="another model to compare")
     options = parser.parse_args()
     model, steady, blind = (prediff.load_forecaster(options.model, device="cpu") for _ in range(3))
-    steady.model.spec = replace(steady.model.spec, motion_spread_kmh=0)
+    steady.model.config = replace(steady.model.config, motion_spread_kmh=0)
     blind.model.distilled.context.surroundings_input.weight.zero_()
     variants = {
         "as it is": model,
@@ -55,16 +55,16 @@ def main() -> None:
     sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for event in radar_task(options.data).events:
         for seed, window in enumerate(event.windows()):
-            situation = read_situation(window.context, 4)
-            up, leads = (..., *situation.grid.north_up), len(window.truth)
+            inputs = read_input(window.context, 4)
+            up, leads = (..., *inputs.grid.north_up), len(window.truth)
             truth = np.where(np.isfinite(window.context.values[-1]), window.truth, np.nan)
-            future = np.ascontiguousarray(np.concatenate([situation.frames[-1:], truth[up]]))
+            future = np.ascontiguousarray(np.concatenate([inputs.frames[-1:], truth[up]]))
             later = [estimate_motion(future[at : at + 4]).velocity for at in range(0, leads - 2, 3)]
-            cases = {name: (each, situation) for name, each in variants.items()} | {
-                "without motion": (model, situation.at_rest),
+            cases = {name: (each, inputs) for name, each in variants.items()} | {
+                "without motion": (model, inputs.at_rest),
                 "told the future's motion": (
                     model,
-                    replace(situation, known_motion=Motion(np.mean(later, 0))),
+                    replace(inputs, known_motion=Motion(np.mean(later, 0))),
                 ),
             }
             for name, (each, given) in cases.items():

@@ -1,4 +1,4 @@
-"""Time scoring beside `scores` and reading SEVIR beside h5py, and measure the referee's memory.
+"""Time scoring beside `scores` and reading SEVIR beside h5py, and measure the evaluator's memory.
 
 python scripts/benchmark_evaluation.py
 
@@ -15,8 +15,8 @@ import xarray as xr
 from benchmark_speed import median_seconds, run_command
 
 from prediff import simulate_storm
-from prediff.datasets.sevir import vil
-from prediff.datasets.sevir.archive import SevirArchive
+from prediff.data.sevir import vil
+from prediff.data.sevir.archive import SevirArchive
 
 EVENTS = 20
 

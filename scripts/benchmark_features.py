@@ -80,10 +80,8 @@ def sampler_share(side: int) -> str:
     import prediff
 
     model = prediff.Nowcaster.from_pretrained(device="cpu")
-    situation, leads = model.prepare(
-        prediff.simulate_storm(shape=(side, side), frames=4), 20, 60, 0
-    )
-    sample = partial(model.whole_members, situation, 20, leads, 0)
+    inputs, leads = model.prepare(prediff.simulate_storm(shape=(side, side), frames=4), 20, 60, 0)
+    sample = partial(model.whole_members, inputs, 20, leads, 0)
     with FlopCounterMode(display=False) as counter:
         sample()
     matrix = torch.randn(2048, 2048, dtype=torch.bfloat16 if model.bfloat16 else torch.float32)

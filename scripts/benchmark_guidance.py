@@ -17,7 +17,7 @@ import xarray as xr
 
 import prediff
 from prediff.evaluation.radar import radar_task
-from prediff.radar.grid import Grid
+from prediff.geometry.grid import Grid
 from prediff.verification import Crps, EnsembleMetric, Spectrum
 
 REGION_KM, FAR_KM = 40, 50

@@ -17,9 +17,9 @@ from einops import reduce
 
 from prediff import load_forecaster
 from prediff.atomic import atomic_write
-from prediff.evaluation.contestants import Contestant, from_forecaster
+from prediff.evaluation.candidates import Candidate, from_forecaster
+from prediff.evaluation.evaluator import ask
 from prediff.evaluation.radar import RAIN, radar_task
-from prediff.evaluation.referee import ask
 from prediff.evaluation.task import Event, Window
 from prediff.verification import (
     WAVELENGTHS,
@@ -53,7 +53,7 @@ def far_from_rain(members: np.ndarray) -> np.ndarray:
     )
 
 
-def kept_forecast(steps: Contestant, window: Window, members: int, keep: Path | None) -> np.ndarray:
+def kept_forecast(steps: Candidate, window: Window, members: int, keep: Path | None) -> np.ndarray:
     if keep is None:
         return ask(steps, window, members, 0)
     if not (path := keep / f"{window.id}.npy").exists():
@@ -100,7 +100,7 @@ def figures(metric: EnsembleMetric, totals: EnsembleMetric) -> dict[str, float]:
 
 
 def judge(
-    event: Event, model: Contestant, steps: Contestant, members: int, keep: Path | None
+    event: Event, model: Candidate, steps: Candidate, members: int, keep: Path | None
 ) -> tuple[dict[str, dict[str, float]], dict[str, EnsembleMetric]]:
     metrics: dict[str, EnsembleMetric] = {}
     totals = {key: EnsembleMetric([Errors()], members, 1) for key in ("model", "steps")}

@@ -50,14 +50,14 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     import prediff
-    from prediff.forecasting.situation import read_situation
-    from prediff.forecasting.steps import Steps
+    from prediff.nowcast.reading import read_input
+    from prediff.nowcast.steps import Steps
 
     radar = prediff.open_radar(options.radar, at=options.at, last=4)
     top, left = ((length - options.size) // 2 for length in radar.shape[1:])
     radar = radar[:, top : top + options.size, left : left + options.size]
-    situation = read_situation(radar, 4)
-    lead, seconds = LEADS * situation.step_minutes, {}
+    inputs = read_input(radar, 4)
+    lead, seconds = LEADS * inputs.step_minutes, {}
 
     # Commands come first: a child's peak memory counts what its parent held when it was forked.
     with tempfile.TemporaryDirectory() as folder:
@@ -84,10 +84,10 @@ def main() -> None:
         partial(model.forecast, radar, MEMBERS, lead), options.repeats
     )
 
-    Steps().whole_members(situation, 1, 1, 0)  # Its imports are not part of its computation.
+    Steps().whole_members(inputs, 1, 1, 0)  # Its imports are not part of its computation.
     steps = {
         f"STEPS' computation, {workers} workers": median_seconds(
-            partial(Steps(workers).whole_members, situation, MEMBERS, LEADS, 0),
+            partial(Steps(workers).whole_members, inputs, MEMBERS, LEADS, 0),
             options.repeats,
         )
         for workers in sorted({1, 2, os.cpu_count() or 1})

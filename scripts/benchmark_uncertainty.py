@@ -17,7 +17,7 @@ import xarray as xr
 
 import prediff
 from prediff.evaluation.radar import radar_task
-from prediff.forecasting.situation import read_situation
+from prediff.nowcast.reading import read_input
 
 NOISES = (0.1, 0.2, 0.35, 0.5)  # standard deviations of the logarithm of a factor on each pixel
 SMALL = [
@@ -109,7 +109,7 @@ def novelty(data: list[Path], name: str) -> pd.DataFrame:
                 label: window.context.copy(data=corrupt(window.context.values, rng))
                 for label, corrupt in CORRUPTIONS.items()
             }
-            rows.append({k: model.novelty(read_situation(v, 4)) for k, v in versions.items()})
+            rows.append({k: model.novelty(read_input(v, 4)) for k, v in versions.items()})
     scores = pd.DataFrame(rows)
     print(f"{len(scores)} windows")
     groups = {label: scores[label].to_numpy() for label in scores}

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import prediff
 from prediff.cli import app
-from prediff.radar.grid import Grid
+from prediff.geometry.grid import Grid
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -2,12 +2,12 @@
 
 from prediff_autoencoder.adversarial import PatchCritic, adversarial_losses
 from prediff_autoencoder.loss import autoencoder_loss
-from prediff_autoencoder.model import AutoencoderShape, RadarAutoencoder
+from prediff_autoencoder.model import AutoencoderConfig, RadarAutoencoder
 from prediff_autoencoder.scale import MAX_RATE, from_log_rain, to_log_rain
 
 __all__ = [
     "MAX_RATE",
-    "AutoencoderShape",
+    "AutoencoderConfig",
     "PatchCritic",
     "RadarAutoencoder",
     "adversarial_losses",

@@ -13,7 +13,7 @@ BLOCK = 4
 
 
 @dataclass(frozen=True)
-class AutoencoderShape:
+class AutoencoderConfig:
     latent_channels: int = 8
     width: int = 48
 
@@ -29,7 +29,7 @@ class RadarAutoencoder(nn.Module):
     latent_scale: Tensor
     channel_weight: Tensor
 
-    def __init__(self, shape: AutoencoderShape) -> None:
+    def __init__(self, shape: AutoencoderConfig) -> None:
         super().__init__()
         pixels, channels, width = BLOCK**2, shape.latent_channels, shape.width
         self.encoder = nn.Sequential(

@@ -26,19 +26,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    demo.demo,
-    nowcast.nowcast,
-    scenario.scenario,
-    plot.plot,
-    products.products,
-    products.series,
-    evaluate.evaluate,
-    evaluate.leaderboard,
-    train.train,
-    calibrate.calibrate,
-):
-    app.command()(command)
+for module in (demo, nowcast, scenario, plot, products, evaluate, train, calibrate):
+    app.add_typer(module.app)
 app.add_typer(download.app, name="download")
 
 

@@ -4,13 +4,15 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 from prediff.cli import options
 
 logger = logging.getLogger(__name__)
+app = Typer()
 
 
+@app.command()
 def calibrate(
     data: Annotated[
         list[Path], Argument(help="Radar files or folders that the model was not trained on.")

@@ -4,13 +4,15 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Option, Typer
 
 from prediff.cli import options
 
 logger = logging.getLogger(__name__)
+app = Typer()
 
 
+@app.command()
 def demo(
     output: Annotated[Path, Option("--output", "-o", help="The folder to write to.")] = Path(
         "prediff-demo"
@@ -21,9 +23,9 @@ def demo(
     """Forecast a simulated storm, and write the forecast and a picture of it."""
     import xarray as xr
 
-    from prediff.forecasting.nowcaster import Nowcaster
+    from prediff.data.simulator import simulate_storm
+    from prediff.nowcast.nowcaster import Nowcaster
     from prediff.plots.panels import plot_overview
-    from prediff.radar.simulator import simulate_storm
 
     model = Nowcaster.from_pretrained("default", device=device)
     storm = simulate_storm(

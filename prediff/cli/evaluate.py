@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 from prediff.cli import options
 from prediff.errors import InputError
@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from prediff.evaluation.task import Task
 
 logger = logging.getLogger(__name__)
+app = Typer()
 DEFAULT_MODELS = ["default", "extrapolation", "persistence"]
 
 
+@app.command()
 def evaluate(
     data: Annotated[
         list[Path], Argument(help="Radar files or folders, a SEVIR folder, or the suite storms-1.")
@@ -54,8 +56,8 @@ def evaluate(
     device: options.Device = "auto",
 ) -> None:
     """Score models on the same windows and pixels. An interrupted run resumes when repeated."""
-    from prediff.evaluation import contestants, radar, referee, sevir, suite
-    from prediff.radar.readers.files import existing_paths
+    from prediff.evaluation import candidates, evaluator, radar, sevir, suite
+    from prediff.io.readers.files import existing_paths
 
     if [str(path) for path in data] == [suite.SUITE]:
         if not secret_seed:
@@ -71,18 +73,19 @@ def evaluate(
         return
     options.check_suffix(output, ".json")
     names = dict.fromkeys(model or ([] if forecasts else DEFAULT_MODELS))
-    entered = [contestants.load_contestant(name, task.quantity, device) for name in names]
-    entered += map(contestants.saved_forecasts, forecasts or [])
-    if results := referee.evaluate(task, entered, output, members=members, seed=seed):
+    entered = [candidates.load_candidate(name, task.quantity, device) for name in names]
+    entered += map(candidates.saved_forecasts, forecasts or [])
+    if results := evaluator.evaluate(task, entered, output, members=members, seed=seed):
         _print_table(results)
 
 
+@app.command()
 def leaderboard(
     results: Annotated[list[Path], Argument(help="Results files of prediff evaluate.")],
     output: Annotated[Path, Option("--output", "-o", help="The HTML page to write.")],
 ) -> None:
     """Make one self-contained page that compares the models in results files."""
-    from prediff.leaderboard.page import write_leaderboard
+    from prediff.evaluation.leaderboard.page import write_leaderboard
 
     options.check_suffix(output, ".html")
     write_leaderboard(results, output)

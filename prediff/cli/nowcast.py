@@ -2,11 +2,15 @@
 
 import logging
 
+from typer import Typer
+
 from prediff.cli import options
 
 logger = logging.getLogger(__name__)
+app = Typer()
 
 
+@app.command()
 def nowcast(
     inputs: options.Inputs,
     output: options.DatasetOutput,
@@ -28,8 +32,8 @@ def nowcast(
     sampler: options.Sampler = None,
 ) -> None:
     """Forecast rain from the latest radar frames, as an ensemble with probabilities."""
-    from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS
-    from prediff.forecasting.registry import load_forecaster
+    from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS
+    from prediff.nowcast.registry import load_forecaster
 
     options.check_output(output, inputs)
     forecaster = load_forecaster(

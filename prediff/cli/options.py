@@ -11,7 +11,7 @@ from prediff.errors import InputError
 if TYPE_CHECKING:
     import xarray as xr
 
-    from prediff.forecasting.forecaster import Forecaster
+    from prediff.nowcast.forecaster import Forecaster
 
 Inputs = Annotated[list[Path], Argument(help="Radar files or folders, in any order.")]
 Forecast = Annotated[Path, Argument(help="A file of prediff nowcast or prediff scenario.")]
@@ -61,7 +61,7 @@ Split = Annotated[Literal["train", "validation", "test"], Option(help="The part 
 
 
 def open_context(forecaster: "Forecaster", inputs: list[Path], **options: Any) -> "xr.DataArray":
-    from prediff.radar.series import open_radar
+    from prediff.io.series import open_radar
 
     # One frame more than the context shows the true step when frames are missing.
     return open_radar(inputs, last=forecaster.context_frames + 1, **options)
@@ -69,9 +69,9 @@ def open_context(forecaster: "Forecaster", inputs: list[Path], **options: Any) -
 
 def check_output(output: Path, inputs: list[Path]) -> None:
     """Refuse to write over a folder, or over radar data among the inputs."""
-    from prediff.radar.readers import scan_file
-    from prediff.radar.readers.files import list_files
-    from prediff.radar.readers.source import ReadOptions
+    from prediff.io.readers import scan_file
+    from prediff.io.readers.files import list_files
+    from prediff.io.readers.source import ReadOptions
 
     if output.is_dir() and output.suffix != ".zarr":
         raise InputError(f"{output}: is a folder; name the file to write")
@@ -86,8 +86,8 @@ def check_output(output: Path, inputs: list[Path]) -> None:
 def named_places(
     forecast: "xr.Dataset", points: list[str], lonlats: list[str], files: list[Path]
 ) -> dict[str, Any]:
-    from prediff.forecasting.regions import read_places
-    from prediff.radar.grid import Grid
+    from prediff.geometry.grid import Grid
+    from prediff.geometry.regions import read_places
 
     def pair(text: str) -> list[float]:
         with suppress(ValueError):

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 from prediff.cli import options
 from prediff.errors import InputError
@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     import xarray as xr
 
 logger = logging.getLogger(__name__)
+app = Typer()
 PAST_FRAMES, MARGIN_PIXELS = 4, 8
 
 
+@app.command()
 def plot(
     forecast: options.Forecast,
     output: Annotated[
@@ -42,7 +44,7 @@ def plot(
     pixel_km: options.PixelKm = 1,
 ) -> None:
     """Draw a forecast as a picture, an animation or a page to explore."""
-    from prediff.forecasting.forecast_file import open_forecast
+    from prediff.io.forecast_file import open_forecast
     from prediff.plots import animation, panels, viewer
 
     options.check_suffix(output, ".png", *(() if point or lonlat else (".gif", ".html")))
@@ -90,8 +92,8 @@ def plot(
 
 def _observed(forecast: "xr.Dataset", paths: list[Path], **reading: Any) -> "xr.DataArray":
     """The frames from a little before the start to the last lead."""
-    from prediff.radar.grid import Grid
-    from prediff.radar.series import open_between
+    from prediff.geometry.grid import Grid
+    from prediff.io.series import open_between
 
     first = forecast["time"].values[0] - PAST_FRAMES * forecast["forecast_period"].values[0]
     radar = open_between(
@@ -126,11 +128,11 @@ def _plume(
     import numpy as np
     import pandas as pd
 
-    from prediff.forecasting.regions import region_mask
+    from prediff.geometry.grid import Grid
+    from prediff.geometry.regions import region_mask
     from prediff.plots.maps import headline
     from prediff.plots.plume import plot_plume
     from prediff.products.series import place_series
-    from prediff.radar.grid import Grid
 
     if len(places) > 1:
         raise InputError("give either --point or --lonlat")

@@ -4,18 +4,20 @@ import logging
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Option, Typer
 
 from prediff.cli import options
 from prediff.errors import InputError
 
 logger = logging.getLogger(__name__)
+app = Typer()
 
 
 def _repeated(meaning: str, default: str) -> Any:
     return Option(help=f"{meaning}; repeat for more.", show_default=default)
 
 
+@app.command()
 def products(
     forecast: options.Forecast,
     output: options.DatasetOutput,
@@ -30,7 +32,7 @@ def products(
     radius: Annotated[float, Option(help="The neighbourhood's radius in km.")] = 10,
 ) -> None:
     """Derive maps from a forecast: mean, spread, quantiles, totals and their probabilities."""
-    from prediff.forecasting.forecast_file import open_forecast
+    from prediff.io.forecast_file import open_forecast
     from prediff.products.maps import product_maps
 
     chosen = {
@@ -48,6 +50,7 @@ def products(
     logger.info("wrote %s", output)
 
 
+@app.command()
 def series(
     forecast: options.Forecast,
     output: Annotated[Path, Option("--output", "-o", help="The CSV file to write.")],
@@ -60,7 +63,7 @@ def series(
     ] = None,
 ) -> None:
     """Write each member's rain over time at points and in catchments."""
-    from prediff.forecasting.forecast_file import open_forecast
+    from prediff.io.forecast_file import open_forecast
     from prediff.products.series import place_series, write_series
 
     options.check_suffix(output, ".csv")

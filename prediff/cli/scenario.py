@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Option, Typer
 
 from prediff.cli import options
 from prediff.errors import InputError
@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from prediff_guidance import Constraint
 
 logger = logging.getLogger(__name__)
+app = Typer()
 LADDER_SIGMAS, LADDER_MEMBERS = (-4, -2, 0, 2, 4), 3
 
 
+@app.command()
 def scenario(
     inputs: options.Inputs,
     output: options.DatasetOutput,
@@ -59,9 +61,9 @@ def scenario(
         raise InputError("give exactly one of --sigma, --mean-rate, --total and --constraints")
     import xarray as xr
 
-    from prediff.forecasting.forecast_file import open_forecast
-    from prediff.forecasting.nowcaster import Nowcaster
-    from prediff.forecasting.scenario_summary import summarise
+    from prediff.io.forecast_file import open_forecast
+    from prediff.nowcast.nowcaster import Nowcaster
+    from prediff.scenarios.report import summarise
 
     options.check_output(output, inputs)
     if ladder:
@@ -116,7 +118,7 @@ def _constraints(
     region: str | None,
 ) -> list["Constraint"]:
     """`region` serves the constraints that have none of their own."""
-    from prediff.forecasting.constraint_file import load_constraints, parse_region
+    from prediff.scenarios.constraint_file import load_constraints, parse_region
     from prediff_guidance import ConstraintError, MeanIntensity, Total
 
     try:

@@ -4,13 +4,15 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 from prediff.cli import options
 
 logger = logging.getLogger(__name__)
+app = Typer()
 
 
+@app.command()
 def train(
     config: Annotated[
         str,
@@ -35,7 +37,7 @@ def train(
     from prediff.training.config import load_config
 
     settings = load_config(config, overrides or ())
-    from prediff.training import recipes
+    from prediff.training import api
 
-    recipes.train(settings, data, output, base=base, resume=resume, device=device)
+    api.train(settings, data, output, base=base, resume=resume, device=device)
     logger.info("wrote %s; use it with: prediff nowcast INPUT -o OUT.nc --model %s", output, output)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from prediff.radar.boxes import Box
+from prediff.geometry.boxes import Box
 
 # For scales of 1, 2, 4, ... latents: the share of the variance, and the minutes that it lasts.
 INTENSITY_SCALES = ((0.2, 10), (0.2, 18), (0.2, 30), (0.17, 50), (0.13, 80), (0.1, 120))

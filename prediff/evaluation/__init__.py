@@ -1,1 +1,1 @@
-"""The referee: runs forecasters on the windows of a protocol and scores them alike."""
+"""The evaluator: runs forecasters on the windows of a protocol and scores them alike."""

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from prediff.datasets.archive import Run, open_archive, unbroken_runs
+from prediff.data.archive import Run, open_archive, unbroken_runs
 from prediff.errors import InputError
 from prediff.evaluation.task import Event, Quantity, Task
-from prediff.forecasting.forecaster import count_leads
-from prediff.radar.moving_frame import CLUTTER_RATE
-from prediff.radar.series import radar_array
+from prediff.geometry.lagrangian import CLUTTER_RATE
+from prediff.io.series import radar_array
+from prediff.nowcast.forecaster import count_leads
 from prediff.verification.metric import RAIN_RANGE, RAIN_THRESHOLDS
 
 CONTEXT_FRAMES = 4

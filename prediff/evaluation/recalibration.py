@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from prediff.errors import InputError
-from prediff.evaluation.contestants import from_forecaster
+from prediff.evaluation.candidates import from_forecaster
+from prediff.evaluation.evaluator import ask
 from prediff.evaluation.radar import RAIN, radar_task
-from prediff.evaluation.referee import ask
 from prediff.evaluation.task import Window
-from prediff.forecasting.nowcaster import Nowcaster
+from prediff.io.readers.files import Paths, existing_paths
 from prediff.models.calibration import Calibration
 from prediff.models.folder import CONFIG_FILE, load_model, save_model
+from prediff.nowcast.nowcaster import Nowcaster
 from prediff.progress import progress_bar
-from prediff.radar.readers.files import Paths, existing_paths
 from prediff.verification import Crps
 from prediff.verification.comparison import Comparison
 from prediff_autoencoder import from_log_rain, to_log_rain
@@ -113,7 +113,7 @@ def _scores(
         forecast = ask(from_forecaster(nowcaster, RAIN), window, members, seed=0)
         log_rain = to_log_rain(torch.from_numpy(forecast.reshape(members, 1, -1)[..., pixels]))
         for candidate in group:
-            rates = from_log_rain(candidate.bend(log_rain, hour_share))
+            rates = from_log_rain(candidate.apply(log_rain, hour_share))
             yield float(
                 Crps().statistics(Comparison(RAIN.for_scoring(rates.numpy()), observed))["fair"]
             )

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from prediff.errors import InputError
-from prediff.evaluation.contestants import Contestant
+from prediff.evaluation.candidates import Candidate
 from prediff.evaluation.task import Task
 from prediff.verification import INTERVALS, WAVELENGTHS, all_scores
 from prediff.verification.comparison import Statistics
@@ -36,10 +36,10 @@ _TOO_LONG_BY_LEAD = ("reliability", "reliability_count", "rank_histogram")
 
 
 class _Tally:
-    """One contestant's records, added up in the task's order, which makes the sums repeatable."""
+    """One candidate's records, added up in the task's order, which makes the sums repeatable."""
 
     def __init__(
-        self, task: Task, contestant: Contestant, read: Callable[[Contestant, str], Record]
+        self, task: Task, candidate: Candidate, read: Callable[[Candidate, str], Record]
     ) -> None:
         self.sums: Statistics = {}
         self.skipped: list[str] = []
@@ -49,7 +49,7 @@ class _Tally:
         for event in task.events:
             by_event.append({})
             for window_id in event.window_ids:
-                record = read(contestant, window_id)
+                record = read(candidate, window_id)
                 self.digest.update(str(record.pop("checksum")).encode())
                 if not record:
                     self.skipped.append(window_id)
@@ -58,7 +58,7 @@ class _Tally:
                 sizes.add(int(record.pop("members")))
                 if len(sizes) > 1:
                     raise InputError(
-                        f"{contestant.name}: the number of members changes at {window_id}"
+                        f"{candidate.name}: the number of members changes at {window_id}"
                     )
                 _add(self.sums, record)
                 _add(
@@ -81,12 +81,12 @@ class _Tally:
 
 def compile_results(
     task: Task,
-    contestants: Sequence[Contestant],
-    read: Callable[[Contestant, str], Record],
+    candidates: Sequence[Candidate],
+    read: Callable[[Candidate, str], Record],
     members: int,
     seed: int,
 ) -> dict[str, Any]:
-    tallies = {contestant.name: _Tally(task, contestant, read) for contestant in contestants}
+    tallies = {candidate.name: _Tally(task, candidate, read) for candidate in candidates}
     first, count = next(iter(tallies.values())), len(task.events)
     windows = len(task.window_ids) - len(first.skipped)
     # Every model gets the same resampled events, so that differences are paired.
@@ -94,19 +94,19 @@ def compile_results(
     resampled = {name: tally.headlines(weights * (count > 1)) for name, tally in tallies.items()}
 
     models = {}
-    for contestant in contestants:
-        tally = tallies[contestant.name]
+    for candidate in candidates:
+        tally = tallies[candidate.name]
         seconds, withheld = tally.sums.pop("seconds"), tally.sums.pop("withheld")
         overall = finish(all_scores(), {name: sums.sum(0) for name, sums in tally.sums.items()})
         by_lead = finish(all_scores(), tally.sums)
-        models[contestant.name] = {
+        models[candidate.name] = {
             **overall,
-            "seconds": seconds / windows if contestant.timed else None,
+            "seconds": seconds / windows if candidate.timed else None,
             "members": tally.members,
             "withheld_share": withheld / max(int(overall["pixels"]), 1),
-            **contestant.about,
+            **candidate.about,
             "intervals": {
-                name: _interval(values) for name, values in resampled[contestant.name].items()
+                name: _interval(values) for name, values in resampled[candidate.name].items()
             },
             "differences": {},
             "by_lead": {name: v for name, v in by_lead.items() if name not in _TOO_LONG_BY_LEAD},

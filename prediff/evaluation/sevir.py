@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from prediff.datasets.sevir import vil
-from prediff.datasets.sevir.archive import LAYOUTS, Layout, SevirArchive, south_up_grid
-from prediff.datasets.sevir.catalog import SplitName
+from prediff.data.sevir import vil
+from prediff.data.sevir.archive import LAYOUTS, Layout, SevirArchive, south_up_grid
+from prediff.data.sevir.catalog import SplitName
 from prediff.errors import InputError
 from prediff.evaluation.task import Event, Quantity, Task
-from prediff.radar.readers.source import reading
+from prediff.io.readers.source import reading
 
 VIL = Quantity("VIL / 255", vil.THRESHOLDS, 255, 255, 0, vil.vil_to_rain, vil.rain_to_vil)
 PUBLISHED_WINDOWS = {"train": 35_718, "validation": 9_060, "test": 12_159}

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 import xarray as xr
 
+from prediff.data.simulator import simulate_storm
 from prediff.evaluation.radar import CONTEXT_FRAMES, RAIN
 from prediff.evaluation.task import Event, Task
-from prediff.radar.simulator import simulate_storm
 
 SUITE = "storms-1"
 LEADS, STEP_MINUTES, GAP_SHARE = 6, 10, 0.1

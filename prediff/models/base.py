@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from prediff.models.calibration import Calibration
 from prediff.models.novelty import NoveltyDetector
-from prediff.networks.unet import Block
+from prediff.nn.unet import Block
 
 Kind = Literal["flow", "earthformer", "prediff"]
 MAX_BLOCK_LEADS = 15
@@ -24,7 +24,7 @@ def block_leads(step_minutes: float) -> int:
 
 
 @dataclass(frozen=True)
-class Spec:
+class ModelConfig:
     """The settings that own no weights, which fine-tuning may therefore change."""
 
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -43,13 +43,13 @@ class Geometry:
 
 class Model(nn.Module, ABC):
     kind: ClassVar[Kind]
-    spec_type: ClassVar[type[Spec]]
+    config_type: ClassVar[type[ModelConfig]]
     samplers: tuple[str, ...]  # the default first
     deterministic = False
 
     def __init__(self, spec: Any, geometry: Geometry, feature_channels: int) -> None:
         super().__init__()
-        self.spec, self.geometry, self.calibration = spec, geometry, Calibration()
+        self.config, self.geometry, self.calibration = spec, geometry, Calibration()
         self.novelty = NoveltyDetector(feature_channels)
 
     @abstractmethod
@@ -60,10 +60,10 @@ class Model(nn.Module, ABC):
     def device(self) -> torch.device:
         return self.novelty.limit.device
 
-    def thinned(self, draw: int) -> Self:
+    def with_frozen_dropout(self, draw: int) -> Self:
         """One draw of Monte Carlo dropout, as a model of its own."""
         model, generator = copy.deepcopy(self), torch.Generator().manual_seed(draw)
         for block in model.modules():
             if isinstance(block, Block):
-                block.thin(generator)
+                block.freeze_dropout(generator)
         return model

@@ -20,7 +20,7 @@ class Calibration:
     def __str__(self) -> str:
         return f"spread {self.spread:g}, gain {self.gain:g}, contrast {self.contrast:g}"
 
-    def bend(self, log_rain: Tensor, hour_share: float | Tensor) -> Tensor:
+    def apply(self, log_rain: Tensor, hour_share: float | Tensor) -> Tensor:
         if not (self.gain or self.contrast):
             return log_rain
         change = self.gain * log_rain.clamp_max(1) + self.contrast * log_rain

@@ -13,18 +13,16 @@ from prediff.atomic import atomic_write
 from prediff.errors import InputError
 from prediff.models.base import Kind, Model
 from prediff.models.calibration import Calibration
-from prediff.models.earthformer import EarthformerModel
-from prediff.models.flow import LatentDiffusion
+from prediff.models.earthformer.model import EarthformerModel
+from prediff.models.flow.model import FlowModel
 from prediff.models.migration import from_version_1
-from prediff.models.published import PublishedDiffusion
+from prediff.models.prediff.model import PreDiff
 from prediff.settings import validate
 
 FORMAT_VERSION = 2
 CONFIG_FILE = "config.json"
 SHIPPED_MODELS = Path(__file__).parent
-MODEL_TYPES: dict[Kind, Any] = {
-    each.kind: each for each in (LatentDiffusion, EarthformerModel, PublishedDiffusion)
-}
+MODEL_TYPES: dict[Kind, Any] = {each.kind: each for each in (FlowModel, EarthformerModel, PreDiff)}
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
     )
     checksum = hashlib.sha256(weights).hexdigest()
     manifest = Manifest(
-        FORMAT_VERSION, checksum, asdict(model.spec), model.kind, model.calibration, training
+        FORMAT_VERSION, checksum, asdict(model.config), model.kind, model.calibration, training
     )
     with atomic_write(folder / manifest.weights_file) as path:
         path.write_bytes(weights)
@@ -75,7 +73,7 @@ def load_model(name: str | Path) -> tuple[Model, Manifest]:
     if hashlib.sha256(weights).hexdigest() != manifest.sha256:
         raise InputError(f"{path}: damaged; its checksum is not the one in {CONFIG_FILE}")
     kind = MODEL_TYPES[manifest.kind]
-    spec = validate(kind.spec_type, manifest.model, folder / CONFIG_FILE)
+    spec = validate(kind.config_type, manifest.model, folder / CONFIG_FILE)
     with torch.random.fork_rng(devices=[]):  # Initialisation must not disturb the caller's stream.
         model = kind(spec)
     model.calibration = manifest.calibration

@@ -7,7 +7,7 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from prediff.radar.grid import Grid
+from prediff.geometry.grid import Grid
 
 NO_COVERAGE = "#c8c8c8"
 LEGEND = "Grey: no radar. Hatched: unknown, as rain there comes from outside coverage."

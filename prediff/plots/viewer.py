@@ -12,8 +12,8 @@ from matplotlib.colors import to_rgb
 from PIL import Image
 
 from prediff.atomic import atomic_write
+from prediff.geometry.grid import Grid
 from prediff.plots.maps import LEGEND, NO_COVERAGE, PROBABILITY, RAIN, Scale, headline, north_up
-from prediff.radar.grid import Grid
 
 HATCH_COLOUR = "#777777"
 

@@ -8,12 +8,12 @@ import numpy as np
 import xarray as xr
 
 from prediff.errors import InputError
-from prediff.forecasting.ensemble import DEFAULT_THRESHOLDS, INFLOW, checked_levels
+from prediff.geometry.boxes import Box, split_evenly
+from prediff.geometry.grid import Grid
+from prediff.io.writers import ImageStream
+from prediff.io.writers.images import ImageVariable, Piece
+from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS, INFLOW, checked_levels
 from prediff.progress import progress_bar
-from prediff.radar.boxes import Box, split_evenly
-from prediff.radar.grid import Grid
-from prediff.radar.output import ImageStream
-from prediff.radar.output.images import ImageVariable, Piece
 
 TILE_VALUES = 2**25  # of all members at one lead
 MAX_RADIUS_PIXELS = 200

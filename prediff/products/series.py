@@ -11,8 +11,8 @@ import xarray as xr
 
 from prediff.atomic import atomic_write
 from prediff.errors import InputError
-from prediff.forecasting.regions import region_mask
-from prediff.radar.grid import Grid
+from prediff.geometry.grid import Grid
+from prediff.geometry.regions import region_mask
 
 
 def place_series(forecast: xr.Dataset, places: Mapping[str, Any]) -> pd.DataFrame:

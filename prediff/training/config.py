@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from prediff.datasets.windows import Augmentation
+from prediff.data.windows import Augmentation
 from prediff.errors import InputError
 from prediff.hardware import Precision
-from prediff.models.base import Kind, Spec
+from prediff.models.base import Kind, ModelConfig
 from prediff.models.calibration import Calibration
-from prediff.models.earthformer import EarthformerSpec
-from prediff.models.flow import FlowSpec
-from prediff.models.published import PublishedSpec
+from prediff.models.earthformer.model import EarthformerConfig
+from prediff.models.flow.model import FlowConfig
+from prediff.models.prediff.model import PreDiffConfig
 from prediff.settings import parse_yaml, validate
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -73,7 +73,7 @@ class TrainingConfig:
     """What every `kind` of model has. Each adds its own `model` and a schedule for each stage."""
 
     kind: Kind
-    model: Spec
+    model: ModelConfig
     minutes: PositiveFloat = 60
     seed: NonNegativeInt = 0
     precision: Precision = "auto"
@@ -86,9 +86,9 @@ class TrainingConfig:
 
 
 @dataclass(frozen=True)
-class FlowConfig(TrainingConfig):
+class FlowRecipe(TrainingConfig):
     kind: Kind = "flow"
-    model: FlowSpec = FlowSpec()
+    model: FlowConfig = FlowConfig()
     autoencoder: AutoencoderSchedule = AutoencoderSchedule(0.04, 4e-3, 32, 64, weight_decay=0)
     denoiser: Schedule = Schedule(0.33, 2e-3, 96, 128)
     distillation: DistillationSchedule = DistillationSchedule(0.61, 8e-4, 64, 128)
@@ -96,16 +96,16 @@ class FlowConfig(TrainingConfig):
 
 
 @dataclass(frozen=True)
-class EarthformerConfig(TrainingConfig):
+class EarthformerRecipe(TrainingConfig):
     kind: Kind = "earthformer"
-    model: EarthformerSpec = EarthformerSpec()
+    model: EarthformerConfig = EarthformerConfig()
     earthformer: Schedule = Schedule(1, 2e-3, 64, 96)
 
 
 @dataclass(frozen=True)
-class PublishedConfig(TrainingConfig):
+class PreDiffRecipe(TrainingConfig):
     kind: Kind = "prediff"
-    model: PublishedSpec = PublishedSpec()
+    model: PreDiffConfig = PreDiffConfig()
     autoencoder: AutoencoderSchedule = AutoencoderSchedule(
         0.05, 5e-5, 16, 128, weight_decay=0, kl_weight=1e-6
     )
@@ -114,9 +114,7 @@ class PublishedConfig(TrainingConfig):
     alignment: Schedule = Schedule(0.05, 5e-4, 96, 128)
 
 
-DEFAULTS = {
-    config.kind: config for config in (FlowConfig(), EarthformerConfig(), PublishedConfig())
-}
+DEFAULTS = {config.kind: config for config in (FlowRecipe(), EarthformerRecipe(), PreDiffRecipe())}
 
 
 @dataclass(frozen=True)

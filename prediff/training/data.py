@@ -3,10 +3,10 @@
 import logging
 from datetime import date
 
-from prediff.datasets.archive import Split, open_archive, split_by_date
-from prediff.datasets.sevir.archive import SevirArchive
+from prediff.data.archive import Split, open_archive, split_by_date
+from prediff.data.sevir.archive import SevirArchive
 from prediff.errors import InputError
-from prediff.radar.readers.files import Paths, existing_paths
+from prediff.io.readers.files import Paths, existing_paths
 from prediff.training.config import DataConfig
 
 logger = logging.getLogger(__name__)

@@ -12,14 +12,14 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import Tensor, nn
 
-from prediff.datasets.archive import Split
-from prediff.datasets.pool import Frames, Item, align_window, frame_crops, renewed, sequence_crops
-from prediff.datasets.windows import Augmentation, Window, draw_window
+from prediff.data.archive import Split
+from prediff.data.pool import Frames, Item, align_window, frame_crops, renewed, sequence_crops
+from prediff.data.windows import Augmentation, Window, draw_window
 from prediff.errors import InputError
 from prediff.hardware import choose_device, uses_bfloat16
+from prediff.io.readers.files import Paths
 from prediff.models.base import Model
 from prediff.networks import unet
-from prediff.radar.readers.files import Paths
 from prediff.training.checkpoint import Progress
 from prediff.training.config import Schedule, TrainingConfig
 from prediff.training.curves import write_curves

@@ -1,0 +1,1 @@
+"""Data to train and score on: radar archives, SEVIR and simulated storms."""

@@ -1,0 +1,118 @@
+"""An index of a radar archive: which runs of frames can be trained on, and which are held out."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from prediff.errors import InputError
+from prediff.io.readers import scan_paths
+from prediff.io.readers.files import Paths
+from prediff.io.readers.source import ReadOptions, Source
+from prediff.io.series import Series
+
+logger = logging.getLogger(__name__)
+SHORTEST_FUTURE = 2
+EVENT_FRAMES = 16
+SOURCE_BALANCE = 0.4  # A producer is drawn in proportion to its frames to this power.
+
+
+@dataclass(frozen=True)
+class Run:
+    """Frames of one series that follow each other with no gap."""
+
+    series: Series
+    positions: range
+
+    @property
+    def step_minutes(self) -> float:
+        return float(self.series.step / np.timedelta64(1, "m"))
+
+    @property
+    def producer(self) -> str:
+        return self.series.newest.credit.get("source", "")
+
+
+@dataclass(frozen=True)
+class Split:
+    runs: list[Run]
+    weights: np.ndarray
+
+    @classmethod
+    def balanced(cls, runs: list[Run]) -> "Split":
+        """Keeps the producer with the most frames from crowding out the others."""
+        frames: Counter[str] = Counter()
+        for run in runs:
+            frames[run.producer] += len(run.positions)
+        weights = np.array(
+            [len(run.positions) * frames[run.producer] ** (SOURCE_BALANCE - 1) for run in runs]
+        )
+        return cls(runs, weights / weights.sum())
+
+    def draw(self, rng: np.random.Generator) -> Run:
+        return self.runs[rng.choice(len(self.runs), p=self.weights)]
+
+
+def open_archive(
+    paths: Paths, units: str | None = None, variable: str | None = None
+) -> list[Series]:
+    """Sort files into series. Those of a series share a folder, grid and units, but no time."""
+    groups: dict[tuple[object, ...], list[list[Source]]] = defaultdict(list)
+    taken: dict[int, set[np.datetime64]] = defaultdict(set)
+    for source in scan_paths(paths, ReadOptions(units, variable)):
+        kind = (Path(source.name).parent, source.grid.shape, source.units, source.period_hours)
+        candidates = groups[*kind, _event_of(source)]
+        for group in candidates:
+            if group[0].grid.matches(source.grid) and taken[id(group)].isdisjoint(source.times):
+                break
+        else:
+            candidates.append(group := [])
+        group.append(source)
+        taken[id(group)].update(source.times)
+    return [Series(group, units=units) for kind in groups.values() for group in kind]
+
+
+def _event_of(source: Source) -> object:
+    # A long file is an event of its own, as its coordinates may be local to it. Shorter ones, such
+    # as hourly files, continue each other.
+    return source.name if len(source.times) >= EVENT_FRAMES else None
+
+
+def unbroken_runs(series: Series, labels: np.ndarray, shortest: int) -> list[Run]:
+    """Cut a series at its gaps and where the frames' labels change, and drop short runs."""
+    if len(series.times) < shortest:
+        return []
+    breaks = (
+        np.flatnonzero((np.diff(series.times) != series.step) | (labels[1:] != labels[:-1])) + 1
+    )
+    spans = (range(start, stop) for start, stop in pairwise([0, *breaks, len(labels)]))
+    return [Run(series, span) for span in spans if len(span) >= shortest]
+
+
+def split_by_date(
+    archive: Sequence[Series], context_frames: int, dates: Iterable[date], share: float
+) -> tuple[Split, Split, list[date]]:
+    """Training and validation runs, and the dates held out: any of `dates`, or else a `share`."""
+    days = np.unique(np.concatenate([series.times.astype("datetime64[D]") for series in archive]))
+    listed = np.array(list(dates), "datetime64[D]")
+    held_out = np.intersect1d(listed, days) if len(days) > 1 else days[:0]
+    if absent := [str(day) for day in np.setdiff1d(listed, days)]:
+        logger.info("the data has no frames on the config's validation dates %s", ", ".join(absent))
+    if not len(held_out) and share and len(days) > 1:
+        count = min(max(round(share * len(days)), 1), len(days) - 1)
+        held_out = days[((np.arange(count) + 0.5) * len(days) / count).astype(int)]
+
+    shortest = context_frames + SHORTEST_FUTURE
+    runs: dict[bool, list[Run]] = {False: [], True: []}
+    for series in archive:
+        validation = np.isin(series.times.astype("datetime64[D]"), held_out)
+        for run in unbroken_runs(series, validation, shortest):
+            runs[bool(validation[run.positions[0]])].append(run)
+    if not runs[False]:
+        raise InputError(f"the data has no {shortest} frames in a row outside the validation dates")
+    return Split.balanced(runs[False]), Split.balanced(runs[True]), held_out.tolist()

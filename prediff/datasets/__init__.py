@@ -1,1 +1,0 @@
-"""Training batches from radar archives."""

@@ -1,1 +1,0 @@
-"""Forecasters and the ensembles that they make."""

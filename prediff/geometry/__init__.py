@@ -1,0 +1,1 @@
+"""Grids, boxes, regions, motion and the Lagrangian frame."""

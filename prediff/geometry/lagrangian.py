@@ -1,0 +1,57 @@
+"""A canvas that moves with the rain, so that a storm keeps its place on it from frame to frame.
+
+The networks work on this canvas. They need only learn how rain changes, not how it travels.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from prediff.geometry.motion import Motion, displaced_pixels, read_pixels
+
+CLUTTER_RATE = 500.0  # mm/h; more than this is not rain
+
+
+@dataclass(frozen=True)
+class LagrangianFrame:
+    """A box whose pixels, at the start time, lie on the radar grid from `origin` (row, column)."""
+
+    motion: Motion
+    origin: tuple[int, int]
+    shape: tuple[int, int]
+
+    def align_past(self, frames: np.ndarray) -> np.ndarray:
+        """Frames that end at the start time, each moved on to where its rain is by then."""
+        return self._align(frames[::-1], -(len(frames) - 1))[::-1]
+
+    def align_future(self, frames: np.ndarray) -> np.ndarray:
+        """Frames from one step after the start time, each moved back to where its rain was."""
+        return self._align(frames, len(frames))
+
+    def passing_over(self, fields: np.ndarray, leads: int) -> np.ndarray:
+        """Lattice fields (row, column, channel) of the grid, where each cell is at each lead."""
+        return self.motion.follow(fields, self.origin, self.shape, leads)
+
+    def _align(self, frames: np.ndarray, steps: int) -> np.ndarray:
+        path = self.motion.trace(self.origin, self.shape, steps)[-len(frames) :]
+        return np.stack(
+            [
+                read_pixels(frame, displaced_pixels(displacement, self.origin, self.shape))
+                for frame, displacement in zip(frames, path, strict=True)
+            ]
+        )
+
+
+def despeckle(frame: np.ndarray) -> np.ndarray:
+    """Drop clutter, and fill specks without data from their neighbours.
+
+    Left as they are, both would travel with the rain and spread far beyond their own pixels.
+    """
+    seen = frame <= CLUTTER_RATE
+    values = np.where(seen, frame, np.float32(0))
+    support = cv2.blur(seen.astype(np.float32), (5, 5))
+    speck = ~seen & (support > 0.6)
+    values[speck] = np.maximum(cv2.blur(values, (5, 5))[speck] / support[speck], 0)
+    values[~seen & ~speck] = np.nan
+    return values

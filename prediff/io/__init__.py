@@ -1,0 +1,1 @@
+"""Radar files in, forecast files out."""

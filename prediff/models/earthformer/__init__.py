@@ -1,0 +1,1 @@
+"""Earthformer (Gao et al. 2022)."""

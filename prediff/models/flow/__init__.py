@@ -1,0 +1,1 @@
+"""The default family: flow matching on the latents of a light autoencoder."""

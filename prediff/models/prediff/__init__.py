@@ -1,0 +1,1 @@
+"""PreDiff as published (Gao et al. 2023)."""

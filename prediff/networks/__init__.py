@@ -1,1 +1,0 @@
-"""Cuboid attention and the networks built from it."""

@@ -1,0 +1,1 @@
+"""Cuboid attention and the networks that are built from it."""

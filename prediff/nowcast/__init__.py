@@ -1,0 +1,1 @@
+"""From the last radar frames to an ensemble."""

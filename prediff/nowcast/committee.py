@@ -1,0 +1,98 @@
+"""Several networks as one forecaster: a deep ensemble, or draws of Monte Carlo dropout."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+
+from prediff.errors import InputError
+from prediff.geometry.boxes import Box
+from prediff.nowcast.forecaster import Forecaster
+from prediff.nowcast.inputs import NowcastInput
+from prediff.nowcast.nowcaster import Nowcaster
+from prediff.nowcast.variance import VarianceSplit, between_networks
+
+MAX_NETWORKS = 50
+DRAWS, DETERMINISTIC_DRAWS = 5, 20
+MOST_ROUNDS = 8
+
+
+class Committee(Forecaster):
+    """The networks make the members in turn, and the forecast says how much they disagree."""
+
+    def __init__(self, networks: Sequence[Nowcaster], name: str = "") -> None:
+        self.networks, self.name = list(networks), name or "+".join(n.name for n in networks)
+        _check_count(len(networks), self.name)
+        if len({network.model.deterministic for network in networks}) > 1:
+            raise InputError(f"{self.name}: either all models must be deterministic, or none")
+        self.most_members = len(networks) if networks[0].model.deterministic else None
+        self.context_frames = max(network.context_frames for network in networks)
+        self.tile_pixels = networks[0].tile_pixels
+        self.trained_on = sorted({source for n in networks for source in n.trained_on or []})
+
+    @classmethod
+    def of_dropout(cls, nowcaster: Nowcaster, draws: int | None = None) -> "Committee":
+        if not nowcaster.model.config.dropout:
+            raise InputError(f"{nowcaster.name}: was trained without dropout; set model.dropout")
+        if draws is None:
+            draws = DETERMINISTIC_DRAWS if nowcaster.model.deterministic else DRAWS
+        name = f"{nowcaster.name}@dropout={draws}"
+        _check_count(draws, name)
+        return cls(
+            [nowcaster.with_model(nowcaster.model.with_frozen_dropout(n)) for n in range(draws)],
+            name,
+        )
+
+    def provenance(self) -> dict[str, Any]:
+        each = [network.provenance() for network in self.networks]
+        keys = dict.fromkeys(key for about in each for key in about)
+        joined = {key: " + ".join(dict.fromkeys(a.get(key, "none") for a in each)) for key in keys}
+        return joined | super().provenance()
+
+    def novelty(self, inputs: NowcastInput) -> float:
+        distinct = {network.checksum: network for network in self.networks}.values()
+        return float(np.fmax.reduce([n.novelty(_trimmed(inputs, n)) for n in distinct]))
+
+    def sample(
+        self, inputs: NowcastInput, box: Box, members: int, leads: int, seed: int
+    ) -> Iterator[np.ndarray]:
+        count = len(self.networks)
+        turns = [
+            network.sample_numbered(
+                _trimmed(inputs, network), box, range(first, members, count), leads, seed
+            )
+            for first, network in enumerate(self.networks)
+        ]
+        for turn in islice(cycle(turns), members):
+            yield next(turn)
+
+    def variance_split(
+        self, inputs: NowcastInput, members: int, leads: int, seed: int
+    ) -> Callable[[Box], VarianceSplit] | None:
+        rounds = min(max(math.ceil(members / len(self.networks)), 2), MOST_ROUNDS)
+
+        def between(box: Box) -> np.ndarray:
+            each = (n.sample(_trimmed(inputs, n), box, rounds, leads, seed) for n in self.networks)
+            return between_networks(zip(*each, strict=True))
+
+        def split(box: Box) -> VarianceSplit:
+            return VarianceSplit(
+                len(self.networks), None if self.most_members else partial(between, box)
+            )
+
+        return split if members > 1 else None
+
+
+def _check_count(networks: int, name: str) -> None:
+    if not 2 <= networks <= MAX_NETWORKS:
+        raise InputError(f"{name}: it takes 2 to {MAX_NETWORKS} networks, not {networks}")
+
+
+def _trimmed(inputs: NowcastInput, network: Nowcaster) -> NowcastInput:
+    if len(inputs.frames) == network.context_frames:
+        return inputs
+    return replace(inputs, frames=inputs.frames[-network.context_frames :])

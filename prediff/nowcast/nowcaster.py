@@ -1,0 +1,184 @@
+"""The trained model as a forecaster."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+import xarray as xr
+
+from prediff.errors import InputError
+from prediff.geometry.boxes import Box
+from prediff.hardware import Precision, choose_device, keep_freed_memory, uses_bfloat16
+from prediff.io.series import Time
+from prediff.io.writers import ImageStream
+from prediff.models.base import Model
+from prediff.models.calibration import Calibration
+from prediff.models.folder import load_model
+from prediff.nowcast.blocks.base import Block
+from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS, ensemble_stream
+from prediff.nowcast.forecaster import Forecaster
+from prediff.nowcast.inputs import NowcastInput
+from prediff.nowcast.rollout import Rollout
+from prediff.scenarios.scenario import Gradient, Scenario
+from prediff_guidance import Constraint
+
+STEP_MINUTES = (2, 20)
+PIXEL_KM = (0.2, 6)
+GPU_BATCH_PIXELS = 2**26
+MAX_SCENARIO_PIXELS = 4_500_000  # Gradients cannot be tiled, and take about 3 kB a pixel.
+
+
+class Nowcaster(Forecaster):
+    """A trained model, of any kind, that turns the last radar frames into an ensemble."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        name: str = "unsaved",
+        checksum: str = "",
+        device: str | torch.device = "auto",
+        precision: Precision = "auto",
+        sampler: str | None = None,
+        batch_size: int | None = None,
+        tile_pixels: int | None = Forecaster.tile_pixels,
+    ) -> None:
+        sampler = sampler or model.samplers[0]
+        if sampler not in model.samplers:
+            raise InputError(
+                f"{name}: sampler must be {' or '.join(model.samplers)}, not {sampler}"
+            )
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"the batch size must be at least 1, not {batch_size}")
+        self.device = choose_device(device)
+        self.bfloat16 = uses_bfloat16(precision, self.device)
+        self.model, self.name, self.checksum = model.to(self.device), name, checksum
+        self.sampler, self.batch_size, self.tile_pixels = sampler, batch_size, tile_pixels
+        self.context_frames = model.geometry.context_frames
+        self.most_members = 1 if model.deterministic else None
+        keep_freed_memory()
+
+    @classmethod
+    def from_pretrained(cls, name: str | Path = "default", **options: Any) -> Self:
+        """Load "default", a model folder or a Hugging Face id.
+
+        Options:
+            device: "auto" (CUDA where present), "cpu", "cuda:1", ...
+            precision: "auto" (bfloat16 where the hardware has it), "float32" or "bfloat16".
+            sampler: By default the model's own. A flow model has "distilled" and the slower
+                "multistep"; a published PreDiff has "ddpm", "ddim" and "dpm-solver".
+            batch_size: Members made at once; by default one on a CPU, and more on a GPU.
+            tile_pixels: The longest side of the tiles that a larger grid is made in; None for none.
+        """
+        model, manifest = load_model(name)
+        label = (
+            Path(name).resolve().name if name != "default" and Path(name).is_dir() else str(name)
+        )
+        nowcaster = cls(model, name=label, checksum=manifest.sha256, **options)
+        nowcaster.trained_on = [
+            credit.get("source", "") for credit in manifest.training.get("data", [])
+        ]
+        return nowcaster
+
+    def with_model(self, model: Model) -> Self:
+        """The same settings around other weights."""
+        other = copy.copy(self)
+        other.model = model
+        return other
+
+    def provenance(self) -> dict[str, Any]:
+        about = super().provenance() | {"model_checksum": self.checksum, "sampler": self.sampler}
+        calibration = self.model.calibration
+        return about | ({} if calibration == Calibration() else {"calibration": str(calibration)})
+
+    def novelty(self, inputs: NowcastInput) -> float:
+        return self.model.novelty.score(self.model.features, inputs.frames)
+
+    def sample(
+        self, inputs: NowcastInput, box: Box, members: int, leads: int, seed: int
+    ) -> Iterator[np.ndarray]:
+        return self.sample_numbered(inputs, box, range(members), leads, seed)
+
+    def sample_numbered(
+        self, inputs: NowcastInput, box: Box, numbers: range, leads: int, seed: int
+    ) -> Iterator[np.ndarray]:
+        _check_scale(inputs)
+        if not inputs.coverage[box.region].any():
+            yield from repeat(np.zeros((leads, *box.shape), np.float32), len(numbers))
+            return
+        rollout = Rollout(self.model, self.sampler, inputs, box, leads, seed, self.bfloat16)
+        size = self.batch_size or self._default_batch_size(rollout.blocks[0])
+        for first in range(0, len(numbers), size):
+            yield from rollout.members(numbers[first : first + size])
+
+    def stream(
+        self,
+        radar: xr.DataArray | xr.Dataset,
+        members: int = 20,
+        lead: float = 60,
+        seed: int = 0,
+        *,
+        guidance: Constraint | Sequence[Constraint] | None = None,
+        gradient: Gradient = "denoiser",
+        thresholds: Sequence[float] = DEFAULT_THRESHOLDS,
+        at: Time | None = None,
+        units: str | None = None,
+    ) -> ImageStream:
+        """As `Forecaster.stream`; with `guidance`, a scenario whose members meet the constraints.
+
+        `gradient` says how the way to a constraint is found: through the "denoiser" and decoder,
+        or through the "alignment" network, which is faster but serves only means and totals.
+        """
+        if not guidance:
+            return super().stream(
+                radar, members, lead, seed, thresholds=thresholds, at=at, units=units
+            )
+        if self.model.kind == "earthformer":
+            raise InputError(f"{self.name}: only a diffusion model can be guided, not Earthformer")
+        constraints = [guidance] if isinstance(guidance, Constraint) else list(guidance)
+        inputs, leads = self.prepare(radar, members, lead, seed, at, units)
+        _check_scale(inputs)
+        whole = Box.of(inputs.grid.shape)
+        if math.prod(whole.shape) > MAX_SCENARIO_PIXELS:
+            raise InputError(
+                f"{inputs.name}: a scenario takes at most {MAX_SCENARIO_PIXELS:,} pixels; "
+                "cut the radar to the area of interest first"
+            )
+        rollout = Rollout(self.model, self.sampler, inputs, whole, leads, seed, self.bfloat16)
+        scenario = Scenario(rollout, constraints, members, gradient)
+        attrs = self._attributes(inputs, seed) | {
+            "title": "Precipitation scenario, not a forecast",
+            "guidance": "; ".join(map(str, constraints)),
+            "guidance_gradient": gradient,
+        }
+        return ensemble_stream(
+            inputs,
+            lambda _: scenario.fields(),
+            [whole],
+            members,
+            leads,
+            (),
+            attrs,
+            scenario.report,
+        )
+
+    def _default_batch_size(self, block: Block) -> int:
+        pixels = block.leads * block.canvas.shape[0] * block.canvas.shape[1]
+        return 1 if self.device.type == "cpu" else max(GPU_BATCH_PIXELS // pixels, 1)
+
+
+def _check_scale(inputs: NowcastInput) -> None:
+    for what, value, unit, (low, high) in (
+        ("a step", inputs.step_minutes, "min", STEP_MINUTES),
+        ("a pixel", inputs.grid.pixel_km, "km", PIXEL_KM),
+    ):
+        if not low <= value <= high:
+            raise InputError(
+                f"{inputs.name}: {what} of {value:.3g} {unit} is far from what the model knows; "
+                f"it takes {low} to {high} {unit}"
+            )

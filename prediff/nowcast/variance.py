@@ -1,0 +1,63 @@
+"""Splits the members' variance into the weather's part and the model's (law of total variance)."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from prediff.io.writers.images import ImageVariable
+
+_UNITS = {"units": "mm2 h-2"}
+ALEATORIC = ImageVariable(
+    "aleatoric_variance",
+    ("time",),
+    {"long_name": "variance of the rain rate among the members of one network"} | _UNITS,
+)
+EPISTEMIC = ImageVariable(
+    "epistemic_variance",
+    ("time",),
+    {"long_name": "variance of the mean rain rate among networks"} | _UNITS,
+)
+
+
+def between_networks(rounds: Iterable[Sequence[np.ndarray]]) -> np.ndarray:
+    """The variance of the networks' means, without bias, from two or more rounds of members.
+
+    In a round, each network makes one member from the same noise. The covariance over networks of
+    two rounds then holds no share of either's noise, which a variance of few-member means would.
+    """
+    total: Any = 0
+    squares: Any = 0
+    for count, members in enumerate(rounds, 1):  # noqa: B007
+        departures = np.stack(members)
+        departures -= departures.mean(0)
+        total, squares = total + departures, squares + np.square(departures).sum(0)
+    return (np.square(total).sum(0) - squares) / (count * (count - 1) * (len(total) - 1))
+
+
+class VarianceSplit:
+    """Tallies members that `networks` made in turn. `between` is None if each makes just one."""
+
+    variables = (ALEATORIC, EPISTEMIC)
+
+    def __init__(self, networks: int, between: Callable[[], np.ndarray] | None) -> None:
+        self._networks, self._between, self._count = networks, between, 0
+        self._mean: Any = 0
+        self._squares: Any = 0
+
+    def add(self, rates: np.ndarray) -> None:
+        self._count += 1
+        departure = rates - self._mean
+        self._mean = self._mean + departure / self._count
+        self._squares = self._squares + departure * (rates - self._mean)
+
+    def images(self) -> Iterator[tuple[ImageVariable, np.ndarray]]:
+        count, total = self._count, self._squares / (self._count - 1)
+        epistemic, share = total, 1.0
+        if self._between:
+            # Members of one network share its mean, so their variance holds less than all of it.
+            sizes = np.bincount(np.arange(count) % self._networks)
+            share = float(count - np.square(sizes).sum() / count) / (count - 1)
+            epistemic = np.clip(self._between(), 0, total / share)
+        yield ALEATORIC, np.maximum(total - share * epistemic, 0)
+        yield EPISTEMIC, epistemic

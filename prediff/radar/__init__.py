@@ -1,1 +1,0 @@
-"""Radar data: readers, units, motion, the storm simulator and NetCDF output."""

@@ -1,0 +1,1 @@
+"""Guidance applied to a nowcast."""

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+import prediff
+from prediff.geometry.lagrangian import LagrangianFrame, despeckle
+from prediff.geometry.motion import Motion, estimate_motion
+
+
+def sliding(east, south, frames=4):
+    field = prediff.simulate_storm(3, shape=(256, 256), frames=1, wet_share=0.6).values[0]
+    return np.stack(
+        [np.roll(field, (south * t, east * t), (0, 1))[48:208, 48:208] for t in range(frames)]
+    )
+
+
+@pytest.mark.parametrize(("east", "south"), [(0, 0), (3, -2), (-12, 7)])
+def test_a_known_shift_is_found(east, south):
+    velocity = estimate_motion(sliding(east, south)).velocity
+    np.testing.assert_allclose(velocity.mean(axis=(0, 1)), (east, south), atol=0.4)
+
+
+def test_a_missing_frame_or_a_blind_wedge_does_not_change_the_speed():
+    frames = sliding(4, 2)
+    frames[2] = np.nan
+    frames[:, np.tri(160, k=-90, dtype=bool)] = np.nan
+    np.testing.assert_allclose(estimate_motion(frames).velocity.mean(axis=(0, 1)), (4, 2), atol=0.4)
+
+
+def test_dry_frames_stand_still():
+    assert not estimate_motion(np.zeros((3, 9, 5), np.float32)).velocity.any()
+
+
+def test_paths_follow_a_rotation():
+    y, x = np.mgrid[:50, :50].astype(np.float32) * 4 - 100
+    path = Motion(np.pi / 24 * np.stack([-y, x], axis=-1)).trace((0, 0), (200, 200), 12)
+    np.testing.assert_allclose(path[-1, 25, 35], (-40, 40), atol=0.3)  # a quarter turn at radius 40
+
+
+def test_rain_stands_still_on_the_moving_frame():
+    frames = sliding(3, -2, frames=7)
+    canvas = LagrangianFrame(Motion(np.tile(np.float32([3, -2]), (40, 40, 1))), (32, 16), (64, 96))
+    aligned = np.concatenate([canvas.align_past(frames[:4]), canvas.align_future(frames[4:])])
+    np.testing.assert_array_equal(aligned, np.broadcast_to(frames[3, 32:96, 16:112], aligned.shape))
+
+
+def test_specks_are_filled_and_blind_areas_are_not():
+    frame = np.full((20, 20), 2, np.float32)
+    frame[:, 12:] = np.nan
+    damaged = frame.copy()
+    damaged[3, 3], damaged[9, 5] = np.nan, 8000
+    np.testing.assert_allclose(despeckle(damaged), frame, rtol=1e-6)
+
+
+def test_the_simulator_is_seeded_and_moves_with_its_wind():
+    storm = prediff.simulate_storm(5, frames=4, wind_kmh=(48, 24))
+    assert storm.identical(prediff.simulate_storm(5, frames=4, wind_kmh=(48, 24)))
+    assert not storm.equals(prediff.simulate_storm(6, frames=4, wind_kmh=(48, 24)))
+    np.testing.assert_allclose(
+        estimate_motion(storm.values).velocity.mean(axis=(0, 1)), (4, -2), atol=0.5
+    )

@@ -1,0 +1,86 @@
+import itertools
+from typing import get_args
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prediff.nn.attention import CuboidAttention
+from prediff.nn.cuboids import Cuboid, Pattern, pattern_cuboids
+
+WIDTH, HEADS = 8, 2
+
+
+def cuboid_and_place(index, length, size, strategy, shift):
+    size = min(size or length, length)
+    before = shift % size if size < length else 0
+    if strategy == "local":
+        return divmod(index + before, size)
+    count = -(-(length + before) // size)
+    return divmod(index + before, count)[::-1]
+
+
+def plain_masked_attention(layer, tokens, global_vectors):
+    """One softmax over all tokens and global vectors, with a mask built pair by pair."""
+    cuboid, volume = layer.cuboid, tokens.shape[1:4]
+    homes = [
+        list(map(cuboid_and_place, index, volume, cuboid.size, cuboid.strategy, cuboid.shift))
+        for index in itertools.product(*map(range, volume))
+    ]
+    everything = torch.cat([tokens.flatten(1, 3), global_vectors], dim=1)
+    bias = torch.zeros(HEADS, everything.shape[1], everything.shape[1])
+    for (i, one), (j, other) in itertools.product(enumerate(homes), repeat=2):
+        if all(a[0] == b[0] for a, b in zip(one, other, strict=True)):
+            offsets = [a[1] - b[1] + r for a, b, r in zip(one, other, layer.reach, strict=True)]
+            bias[:, i, j] = layer.position_bias[:, *offsets]
+        else:
+            bias[:, i, j] = -torch.inf
+    query, key, value = layer.qkv(everything).unflatten(-1, (3, HEADS, -1)).unbind(2)
+    scores = torch.einsum("bihd,bjhd->bhij", query, key) / (WIDTH / HEADS) ** 0.5 + bias
+    return layer.output(torch.einsum("bhij,bjhd->bihd", scores.softmax(-1), value).flatten(2))
+
+
+@torch.no_grad()
+def check_against_plain_attention(cuboid, volume, vectors):
+    torch.manual_seed(0)
+    layer = CuboidAttention(WIDTH, HEADS, cuboid)
+    layer.position_bias.normal_()
+    tokens, global_vectors = torch.randn(2, *volume, WIDTH), torch.randn(2, vectors, WIDTH)
+    output, global_output = layer(tokens, global_vectors if vectors else None)
+    joined = torch.cat([output.flatten(1, 3), global_output if vectors else global_vectors], dim=1)
+    torch.testing.assert_close(joined, plain_masked_attention(layer, tokens, global_vectors))
+
+
+def triples(element):
+    return st.tuples(element, element, element)
+
+
+@given(
+    st.builds(
+        Cuboid,
+        triples(st.none() | st.integers(1, 4)),
+        triples(st.sampled_from(["local", "dilated"])),
+        triples(st.integers(0, 3)),
+    ),
+    triples(st.integers(1, 6)),
+    st.integers(0, 2),
+)
+def test_any_cuboid_equals_masked_attention(cuboid, volume, vectors):
+    check_against_plain_attention(cuboid, volume, vectors)
+
+
+@pytest.mark.parametrize("pattern", get_args(Pattern))
+@pytest.mark.parametrize("vectors", [0, 2])
+def test_named_patterns_equal_masked_attention(pattern, vectors):
+    for cuboid in pattern_cuboids(pattern):
+        check_against_plain_attention(cuboid, (3, 5, 7), vectors)
+
+
+@pytest.mark.parametrize("pattern", ["axial", "divided", "local_dilated"])
+def test_these_patterns_join_every_token_to_every_other(pattern):
+    tokens = output = torch.randn(1, 3, 8, 8, WIDTH, requires_grad=True)
+    for cuboid in pattern_cuboids(pattern):
+        output, _ = CuboidAttention(WIDTH, HEADS, cuboid)(output)
+    output[0, 0, 0, 0].sum().backward()
+    assert (tokens.grad.abs().sum(-1) > 0).all()
