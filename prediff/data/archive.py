@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -59,12 +60,13 @@ class Split:
 
 
 def open_archive(
-    paths: Paths, units: str | None = None, variable: str | None = None
+    paths: Paths, units: str | None = None, variable: str | None = None, **options: Any
 ) -> list[Series]:
     """Sort files into series. Those of a series share a folder, grid and units, but no time."""
     groups: dict[tuple[object, ...], list[list[Source]]] = defaultdict(list)
     taken: dict[int, set[np.datetime64]] = defaultdict(set)
-    for source in scan_paths(paths, ReadOptions(units, variable)):
+    settings = ReadOptions(units, variable, **options)
+    for source in scan_paths(paths, settings):
         kind = (Path(source.name).parent, source.grid.shape, source.units, source.period_hours)
         candidates = groups[*kind, _event_of(source)]
         for group in candidates:
@@ -74,7 +76,9 @@ def open_archive(
             candidates.append(group := [])
         group.append(source)
         taken[id(group)].update(source.times)
-    return [Series(group, units=units) for kind in groups.values() for group in kind]
+    return [
+        Series(group, units=units, zr=settings.zr) for kind in groups.values() for group in kind
+    ]
 
 
 def _event_of(source: Source) -> object:

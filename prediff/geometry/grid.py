@@ -2,11 +2,18 @@
 
 import warnings
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
+
+from prediff.errors import InputError
+from prediff.geometry.projections import crs_of_mapping, lonlat_transformer, wrap_longitude
+
+if TYPE_CHECKING:
+    import pyproj
 
 GRID_MAPPING = "crs"
 KM_PER_DEGREE = 111.2
@@ -59,6 +66,33 @@ class Grid:
     @property
     def in_degrees(self) -> bool:
         return self.y.attrs.get("units", "").startswith("degree")
+
+    @cached_property
+    def crs(self) -> "pyproj.CRS | None":
+        """The coordinate system in the units of `x` and `y`, or None if the grid has none."""
+        if not self.mapping and not self.in_degrees:
+            return None
+        return crs_of_mapping(self.mapping, None if self.in_degrees else _metres_in_unit(self.x))
+
+    def to_lonlat(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Longitude (-180 to 180) and latitude in WGS 84 of points in the grid's coordinates.
+
+        The arguments are broadcast, so `grid.to_lonlat(x, y[:, None])` gives every pixel.
+        """
+        lon, lat = self._transform(x, y, "FORWARD")
+        return wrap_longitude(lon, 0), lat
+
+    def from_lonlat(self, lon: ArrayLike, lat: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The grid's x and y at longitudes and latitudes; not finite where it has none."""
+        x, y = self._transform(lon, lat, "INVERSE")
+        return (wrap_longitude(x, float(self.x.values.mean())) if self.in_degrees else x), y
+
+    def _transform(self, x: ArrayLike, y: ArrayLike, way: str) -> tuple[np.ndarray, np.ndarray]:
+        if self.crs is None:
+            raise InputError("the grid has no projection, so it has no longitude and latitude")
+        points = np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float))
+        first, second = lonlat_transformer(self.crs).transform(*points, direction=way)
+        return np.asarray(first), np.asarray(second)
 
     @property
     def extent(self) -> str:
@@ -120,3 +154,7 @@ def _spacing_km(axis: xr.Variable) -> float:
     # Without units the size decides: no radar has pixels of 50 km, nor of under 50 m.
     in_metres = units.startswith("m") or (not units.startswith("k") and spacing >= 50)
     return spacing / 1000 if in_metres else spacing
+
+
+def _metres_in_unit(axis: xr.Variable) -> float:
+    return 1000.0 if _spacing_km(axis) > 0.5 * abs(float(axis[1] - axis[0])) else 1.0

@@ -136,7 +136,7 @@ def open_radar(
 
 
 def open_between(
-    paths: Paths, first: np.datetime64, end: np.datetime64, most: int, **options: Any
+    paths: Paths, first: np.datetime64, end: np.datetime64, most: int, /, **options: Any
 ) -> xr.DataArray:
     """Whichever frames there are from `first` to `end`, which are at most `most`."""
     settings = ReadOptions(**options)

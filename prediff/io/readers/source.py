@@ -35,6 +35,13 @@ class ReadOptions:
     importer: str | None = None
     step: float | None = None
     pixel_km: float = 1
+    gain: float | None = None
+    offset: float | None = None
+    no_echo: float | None = None
+    period: float | None = None
+    level: int | None = None
+    start: Any = None
+    end: Any = None
 
     def __post_init__(self) -> None:
         if not all(0 < value < 1e6 for value in (*self.zr, self.step or 1, self.pixel_km)):
