@@ -18,6 +18,10 @@ Forecast = Annotated[Path, Argument(help="A file of prediff nowcast or prediff s
 DatasetOutput = Annotated[
     Path, Option("--output", "-o", help="The NetCDF file to write, or a store ending in .zarr.")
 ]
+Overwrite = Annotated[
+    bool,
+    Option("--overwrite", help="Replace an output that is not prediff's own of the same kind."),
+]
 Thresholds = Annotated[
     list[float] | None,
     Option(

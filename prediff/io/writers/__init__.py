@@ -10,6 +10,7 @@ import xarray as xr
 
 from prediff.atomic import atomic_folder, atomic_write
 from prediff.errors import InputError
+from prediff.io.destination import check_output
 from prediff.io.readers.files import is_zarr
 from prediff.io.writers.images import ImageVariable, Piece
 from prediff.io.writers.netcdf import write_netcdf
@@ -41,9 +42,29 @@ class ImageStream:
         }
         return self.header.assign(images).assign(self.footer())
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write Zarr if the name ends in .zarr, and else NetCDF."""
-        (self.to_zarr if Path(path).suffix == ".zarr" else self.to_netcdf)(path)
+        check_output(path, self.kind, overwrite=overwrite)
+        if Path(path).suffix == ".zarr":
+            from prediff.io.writers.zarr import write_zarr
+
+            with atomic_folder(Path(path)) as temporary:
+                write_zarr(
+                    temporary,
+                    self.header,
+                    self.variables,
+                    self.tile_shape,
+                    self.pieces,
+                    self.footer,
+                )
+        else:
+            self.to_netcdf(path)
+
+    @property
+    def kind(self) -> str:
+        if all(variable.name != "precip_intensity" for variable in self.variables):
+            return "products"
+        return "scenario" if "guidance" in self.header.attrs else "forecast"
 
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         with atomic_write(Path(path)) as temporary:
