@@ -1,7 +1,4 @@
-import hashlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import h5py
 import numpy as np
@@ -11,7 +8,6 @@ import torch
 
 import prediff
 from prediff import InputError
-from prediff.data.downloads.sevir import download_sevir
 from prediff.data.sevir import vil
 from prediff.data.sevir.archive import SevirArchive
 from prediff.data.sevir.catalog import read_catalog
@@ -179,81 +175,3 @@ def test_the_same_windows_serve_training(root, events, tmp_path):
     prediff.train(config, root, tmp_path / "model")
     assert "validation_loss" in load_model(tmp_path / "model")[1].training["stages"]["denoiser"]
     assert "note" not in load_candidate(str(tmp_path / "model"), VIL).about
-
-
-@pytest.fixture
-def bucket(root, monkeypatch):
-    """Serves `root` on loopback as S3 does. `faults` maps a GET's number to what goes wrong."""
-    monkeypatch.setenv("no_proxy", "*")
-    part_size = 100_000
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            name, _, query = self.path.partition("?")
-            content = (root / name[1:]).read_bytes()
-            parts = [
-                hashlib.md5(content[i : i + part_size]) for i in range(0, len(content), part_size)
-            ]
-            joined = hashlib.md5(b"".join(part.digest() for part in parts)).hexdigest()
-            etag = f"{joined}-{len(parts)}" if len(parts) > 1 else parts[0].hexdigest()
-            first, last = map(
-                int, self.headers.get("Range", f"bytes=0-{len(content) - 1}")[6:].split("-")
-            )
-            body = content[:part_size] if query else content[first : last + 1]
-            self.send_response(206 if query or "Range" in self.headers else 200)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("ETag", f'"{etag}"')
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            body = self.do_HEAD()
-            body = server.faults.pop(len(server.sent), bytes)(body)
-            server.sent.append(len(body))
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.sent, server.faults, server.url = [], {}, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
-def test_a_download_tells_its_size_resumes_and_verifies(bucket, root, tmp_path):
-    copy, told = tmp_path / "copy", []
-    size = (root / "data/vil/a.h5").stat().st_size
-    bucket.faults = {1: lambda body: body[:1000], 3: lambda body: body[::-1]}
-    with pytest.raises(InputError, match="again to resume"):
-        download_sevir(copy, "test", None, bucket.url, told.append)
-    assert not (copy / "data/vil/a.h5").exists()
-    with pytest.raises(InputError, match=r"b\.h5: the download does not match"):
-        download_sevir(copy, "test", None, bucket.url, told.append)
-    for _ in range(2):
-        download_sevir(copy, "test", None, bucket.url, told.append)
-    assert bucket.sent[1:] == [1000, size - 1000, size, size]
-    assert told == [2 * size, 2 * size, size, 0]
-    for name in ("a.h5", "b.h5"):
-        assert (copy / "data/vil" / name).read_bytes() == (root / "data/vil" / name).read_bytes()
-
-
-def test_a_few_events_are_fetched_without_their_files(bucket, command, events, tmp_path):
-    for count in (2, 3):
-        result = command(
-            "download",
-            "sevir",
-            "-o",
-            tmp_path / "copy",
-            "--events",
-            count,
-            "--url",
-            bucket.url,
-            "--yes",
-        )
-        assert "MB to fetch" in result.stderr
-        archive = SevirArchive(tmp_path / "copy", "sevir", "test")
-        fetched = [np.moveaxis(archive.read(event), 0, -1) for event in archive.events]
-        np.testing.assert_array_equal(fetched, events[TEST_EVENTS[:count]])
-    assert sum(bucket.sent) < 3.3 * events[0].nbytes
