@@ -1,12 +1,14 @@
 """One real event to try prediff on: KNMI's composites of 26 August 2010, from pysteps-data."""
 
 import hashlib
-import urllib.request
-from http.client import HTTPException
+from functools import partial
 from pathlib import Path
 
+import requests
+
 from prediff.atomic import atomic_write
-from prediff.data.downloads.bucket import TIMEOUT_SECONDS
+from prediff.data.downloads.bucket import check_replaceable
+from prediff.data.downloads.session import open_session, request, resumed
 from prediff.errors import InputError
 from prediff.progress import progress_bar
 
@@ -35,23 +37,38 @@ SHA256_BY_TIME = {
 }
 
 
-def download_samples(folder: Path, url: str = URL) -> int:
-    """Fetch the files that are not already there and whole, and return how many that were."""
-    fetched = 0
-    with progress_bar("samples") as show:
-        for number, (time, checksum) in enumerate(SHA256_BY_TIME.items()):
-            path, address = folder / NAME.format(time), f"{url.rstrip('/')}/{NAME.format(time)}"
-            if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == checksum:
-                continue
-            try:
-                with urllib.request.urlopen(address, timeout=TIMEOUT_SECONDS) as response:
-                    content = response.read()
-            except (OSError, HTTPException, ValueError) as error:
-                raise InputError(f"{address}: {error}") from error
-            if hashlib.sha256(content).hexdigest() != checksum:
+def download_samples(folder: Path, url: str = URL, *, overwrite: bool = False) -> int:
+    """Fetch the files that are not in `folder` yet, and return how many those were.
+
+    Args:
+        folder: Where the 16 files go.
+        url: The address of the files' folder, or of a mirror.
+        overwrite: Replace a file that has a sample's name but other contents.
+    """
+    checksums = {folder / NAME.format(time): value for time, value in SHA256_BY_TIME.items()}
+    pending = [
+        path
+        for path, checksum in checksums.items()
+        if not (path.is_file() and _sha256(path.read_bytes()) == checksum)
+    ]
+    for path in pending:
+        check_replaceable(path, overwrite)
+    with open_session() as session, progress_bar("samples") as show:
+        for number, path in enumerate(pending, 1):
+            address = f"{url.rstrip('/')}/{path.name}"
+            content = resumed(partial(_fetch, session, address))
+            if _sha256(content) != checksums[path]:
                 raise InputError(f"{address}: the download does not match its checksum")
             with atomic_write(path) as temporary:
                 temporary.write_bytes(content)
-            fetched += 1
-            show((number + 1) / len(SHA256_BY_TIME))
-    return fetched
+            show(number / len(pending))
+    return len(pending)
+
+
+def _fetch(session: requests.Session, address: str) -> bytes:
+    with request(session, "GET", address) as response:
+        return response.content
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
