@@ -1,6 +1,6 @@
 """Training batches, cut from a bounded pool of windows that is renewed as training goes on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -49,7 +49,7 @@ def renewed(
             pool[rng.integers(size)], owed = draw(), owed - 1
 
 
-def frame_crops(pool: list[Window], rng: np.random.Generator, count: int, size: int) -> Tensor:
+def frame_crops(pool: Sequence[Window], rng: np.random.Generator, count: int, size: int) -> Tensor:
     """Crops (count, size, size) of single frames, each the wetter of two."""
 
     def crop() -> np.ndarray:
@@ -84,7 +84,7 @@ def align_window(window: Window, smallest: int, follows_motion: bool) -> Pooled[
 
 
 def sequence_crops(
-    pool: list[Pooled[Frames]], rng: np.random.Generator, frames: int, size: int
+    pool: Sequence[Pooled[Frames]], rng: np.random.Generator, frames: int, size: int
 ) -> Frames:
     crops = [
         (past[..., *box.region], future[:, :leads, *box.region], *scales)
@@ -94,7 +94,7 @@ def sequence_crops(
 
 
 def choose_crops(
-    pool: list[Pooled[Item]], rng: np.random.Generator, frames: int, size: int
+    pool: Sequence[Pooled[Item]], rng: np.random.Generator, frames: int, size: int
 ) -> Iterator[tuple[Item, int, Box]]:
     """Boxes `size` pixels a side with the same number of leads, about `frames` frames in all."""
     leads, cells = pool[rng.integers(len(pool))].leads, size // LATTICE

@@ -1,5 +1,6 @@
 """Random, augmented windows of radar frames, read from disk as they are drawn."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +11,6 @@ from prediff.data.archive import SHORTEST_FUTURE, Run, Split
 from prediff.errors import InputError
 from prediff.geometry.grid import Region
 from prediff.geometry.lagrangian import despeckle
-from prediff.models.base import block_leads
 
 Augmentation = Literal["full", "turns"]
 # Pixel size against the archive's: how often, and how the frames are resampled.
@@ -27,6 +27,12 @@ MAX_ATTEMPTS = 2000
 BLIND_SHARE = 0.3  # Archives have few rainy edges from which to learn what drifts in.
 # With so few places to learn from, a network would trust too much in what lies on the ground.
 DRIFT_SHARE, DRIFT_PIXELS = 0.3, 4.0
+MAX_BLOCK_LEADS = 15
+
+
+def block_leads(step_minutes: float) -> int:
+    """How many leads are generated together: an hour's, and longer forecasts roll forward."""
+    return min(math.ceil(60 / step_minutes), MAX_BLOCK_LEADS)
 
 
 @dataclass(frozen=True)

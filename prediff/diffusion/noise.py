@@ -1,7 +1,13 @@
-"""The noise that the flow starts from."""
+"""The noise that sampling starts from, correlated in space and time as forecast errors are.
+
+Such noise leaves a network little to move, so few steps give the full spread. It is a linear
+function of white noise, and the white noise is fixed to its place, so tiles share it.
+"""
 
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
 
 import torch
@@ -10,101 +16,134 @@ from torch import Tensor
 
 from prediff.geometry.boxes import Box
 
-# For scales of 1, 2, 4, ... latents: the share of the variance, and the minutes that it lasts.
+UPSAMPLING_GAIN = 1.08  # More than makes up for interpolation, giving a variance of about 1.1.
+
+
+@dataclass(frozen=True)
+class Octaves:
+    """Some channels of noise, as a sum of layers with cells of 1, 2, 4, ... latents.
+
+    Attributes:
+        amplitudes: Each layer's standard deviation, (octave, channel).
+        clocks: (octave, batch, lead, channel). Two leads of a layer have the correlation
+            exp(-|difference of their clocks|).
+        first_stream: Tells these layers' random streams from those of other channels.
+        square: White noise is drawn in squares of this many cells a side.
+    """
+
+    amplitudes: Tensor
+    clocks: Tensor
+    first_stream: int = 0
+    square: int = 32
+
+
+class Noise:
+    """Gaussian noise (batch, lead, row, column, channel) in a box of latents.
+
+    Example:
+        >>> noise = intensity_noise(torch.tensor([[5.0, 10.0]]), Box(0, 0, 16, 16), channels=4)
+        >>> noise.colour(noise.white([(0,), (1,)])).shape
+        torch.Size([2, 2, 16, 16, 4])
+    """
+
+    def __init__(self, parts: Sequence[Octaves], box: Box) -> None:
+        self._parts, self._boxes, self._device = parts, [box], parts[0].clocks.device
+        for _ in range(max(len(part.amplitudes) for part in parts) - 1):
+            # With the neighbours that interpolation reads, no value depends on where the box ends.
+            self._boxes.append(self._boxes[-1].snapped(2).grown(4).coarsened(2))
+        self._layers = [(part, octave) for part in parts for octave in range(len(part.amplitudes))]
+        self._shapes = [
+            (part.clocks.shape[2], *self._boxes[octave].shape, part.amplitudes.shape[1])
+            for part, octave in self._layers
+        ]
+        self._sizes = [math.prod(shape) for shape in self._shapes]
+
+    def draw(self, batch: int) -> Tensor:
+        """Noise from torch's global stream, for training."""
+        return self.colour(torch.randn(batch, sum(self._sizes), device=self._device))
+
+    def white(self, streams: Sequence[tuple[int, ...]]) -> Tensor:
+        """Standard normals (stream, value) that depend only on the stream and the place."""
+        white = torch.empty(len(streams), sum(self._sizes), device=self._device)
+        for (part, octave), layer in zip(self._layers, self._split(white), strict=True):
+            for stream, values in zip(streams, layer, strict=True):
+                key = (*stream, part.first_stream + octave)
+                _fill_by_squares(values, key, self._boxes[octave], part.square)
+        return white
+
+    def colour(self, white: Tensor) -> Tensor:
+        """The noise of `white` (batch, value). This is linear, and differentiable."""
+        layers = iter(self._split(white))
+        channels = [
+            self._summed([_lasting(next(layers), *each) for each in zip(*pair, strict=True)])
+            for pair in ((part.amplitudes, part.clocks) for part in self._parts)
+        ]
+        return torch.cat(channels, dim=-1) if len(channels) > 1 else channels[0]
+
+    def _split(self, white: Tensor) -> list[Tensor]:
+        pairs = zip(white.split(self._sizes, dim=1), self._shapes, strict=True)
+        return [values.unflatten(1, shape) for values, shape in pairs]
+
+    def _summed(self, layers: list[Tensor]) -> Tensor:
+        total = layers[-1]
+        for box, layer in reversed(list(zip(self._boxes, layers[:-1], strict=False))):
+            planes = F.interpolate(total.flatten(0, 1).movedim(-1, 1), None, 2, "bicubic")
+            finer = planes[(..., *box.within(box.snapped(2).grown(4)).region)].movedim(1, -1)
+            total = layer.add(finer.unflatten(0, layer.shape[:2]), alpha=UPSAMPLING_GAIN)
+        return total
+
+
+# For cells of 1, 2, 4, ... latents: the share of the variance, and the minutes that it lasts.
 INTENSITY_SCALES = ((0.2, 10), (0.2, 18), (0.2, 30), (0.17, 50), (0.13, 80), (0.1, 120))
 DETAIL_MINUTES = 5
-SQUARE_LATENTS = 32
-UPSAMPLING_GAIN = 1.08  # more than makes up for interpolation, giving a variance of 1.1
 
 
-# Independent standard normals (batch, lead, row, column, channel) for a layer and box of latents.
-White = Callable[[int, Box, tuple[int, int, int]], Tensor]
+def intensity_noise(minutes: Tensor, box: Box, channels: int, spread: float = 1) -> Noise:
+    """Noise whose first channel is smooth and lasting, while the others are fine and brief.
 
-
-def draw_noise(
-    shape: torch.Size,
-    step_minutes: Tensor,
-    white: White | None = None,
-    origin: tuple[int, int] = (0, 0),
-) -> Tensor:
-    """Gaussian noise (batch, lead, row, column, channel) of about unit variance.
-
-    Errors in rain intensity (channel 0) are correlated over wide areas and many leads. Noise that
-    is correlated likewise leaves the network little to move, so few steps give the full spread.
+    Args:
+        minutes: The time of each lead, (batch, lead).
+        box: The latents that it covers.
+        channels: How many channels it has.
+        spread: Scales the first channel.
     """
-    batch, leads, rows, columns, channels = shape
+    shares, lasting = minutes.new_tensor(INTENSITY_SCALES).T[:, :, None]
+    parts = [Octaves(spread * shares.sqrt(), minutes[..., None] / lasting[:, None, None], 1)]
+    if channels > 1:
+        clocks = minutes[None, ..., None] / DETAIL_MINUTES
+        parts.append(Octaves(minutes.new_ones(1, channels - 1), clocks))
+    return Noise(parts, box)
 
-    def lasting(layer: int, box: Box, depth: int, minutes: float) -> Tensor:
-        if white:
-            noise = white(layer, box, (batch, leads, depth))
-        else:
-            noise = torch.randn(batch, leads, *box.shape, depth, device=step_minutes.device)
-        memory = (-step_minutes / minutes).exp().reshape(-1, 1, 1, 1)
-        noise[:, 1:] *= (1 - memory.square()).sqrt()[:, None]
-        for lead in range(1, leads):
-            noise[:, lead].addcmul_(noise[:, lead - 1], memory)
-        return noise
 
-    def intensity(octave: int, box: Box) -> Tensor:
-        share, minutes = INTENSITY_SCALES[octave]
-        layer = lasting(1 + octave, box, 1, minutes)[..., 0] * share**0.5
-        if octave + 1 == len(INTENSITY_SCALES):
-            return layer
-        # With the neighbours that interpolation reads, values do not depend on where the box ends.
-        wider = box.snapped(2).grown(4)
-        coarse = F.interpolate(
-            intensity(octave + 1, wider.coarsened(2)), scale_factor=2, mode="bicubic"
-        )
-        return layer.add_(coarse[(..., *box.within(wider).region)], alpha=UPSAMPLING_GAIN)
-
-    box = Box(*origin, origin[0] + rows, origin[1] + columns)
-    return torch.cat(
-        [intensity(0, box)[..., None], lasting(0, box, channels - 1, DETAIL_MINUTES)], dim=-1
-    )
+def lead_minutes(step_minutes: Tensor, leads: int) -> Tensor:
+    """The times (batch, lead) of the first `leads` steps, for steps (batch,)."""
+    return step_minutes[:, None] * torch.arange(1, leads + 1, device=step_minutes.device)
 
 
 def seeded_generator(stream: tuple[int, ...], device: torch.device) -> torch.Generator:
+    """A generator that depends on the numbers of `stream` alone."""
     key = hashlib.blake2b(repr(tuple(map(int, stream))).encode(), digest_size=8)
     return torch.Generator(device).manual_seed(int.from_bytes(key.digest()))
 
 
-def anchored_white(
-    stream: tuple[int, ...], device: torch.device, layer: int, box: Box, sizes: tuple[int, int, int]
-) -> Tensor:
-    """White noise that is a function of the stream and the place, drawn square by square."""
-    batch, leads, depth = sizes
-    noise = torch.empty(batch, leads, *box.shape, depth, device=device)
-    squares = box.coarsened(SQUARE_LATENTS)
+def _lasting(white: Tensor, amplitude: Tensor, clock: Tensor) -> Tensor:
+    """White noise made autoregressive along its leads, (batch, lead, row, column, channel)."""
+    memory = (-clock.diff(dim=1)).exp()[:, :, None, None]
+    fresh = F.pad((1 - memory.square()).clamp_min(1e-6).sqrt(), (0, 0) * 3 + (1, 0), value=1)
+    first, *later = (white * (fresh * amplitude)).unbind(1)
+    leads = [first]
+    for innovation, kept in zip(later, memory.unbind(1), strict=True):
+        leads.append(torch.addcmul(innovation, leads[-1], kept))
+    return torch.stack(leads, dim=1)
+
+
+def _fill_by_squares(values: Tensor, stream: tuple[int, ...], box: Box, side: int) -> None:
+    """Fill (lead, row, column, channel) with normals, each square from a stream of its own."""
+    squares, shape = box.coarsened(side), (len(values), side, side, values.shape[-1])
     for row, column in product(
         range(squares.top, squares.bottom), range(squares.left, squares.right)
     ):
-        generator = seeded_generator((*stream, layer, row, column), device)
-        square = Box(*(SQUARE_LATENTS * edge for edge in (row, column, row + 1, column + 1)))
-        values = torch.randn(batch, leads, *square.shape, depth, generator=generator, device=device)
-        shared = square & box
-        noise[:, :, *shared.within(box).region] = values[:, :, *shared.within(square).region]
-    return noise
-
-
-def times_covariance(latents: Tensor, step_minutes: float, longest: float) -> Tensor:
-    """Multiply by a smooth model of the noise's covariance at scales up to `longest` latents."""
-
-    def distances(axis: int) -> Tensor:
-        places = torch.arange(latents.shape[axis], device=latents.device, dtype=latents.dtype)
-        return (places[:, None] - places).abs()
-
-    product = latents.clone()
-    product[..., 0] = 0
-    with torch.autocast(latents.device.type, enabled=False):
-        for octave, (share, minutes) in enumerate(INTENSITY_SCALES):
-            if octave and 2**octave > longest:
-                break
-            in_time = (-distances(1) * step_minutes / minutes).exp()
-            # Clamped, as tiny values would be subnormal and slow.
-            down, across = (
-                (-(distances(a) / 2**octave).square().clamp_max(30)).exp() for a in (2, 3)
-            )
-            product[..., 0] += share * torch.einsum(
-                "st,btyx->bsyx", in_time, down @ latents[..., 0] @ across
-            )
-    return product
+        generator = seeded_generator((*stream, row, column), values.device)
+        square = Box(*(side * edge for edge in (row, column, row + 1, column + 1)))
+        drawn, shared = torch.randn(shape, generator=generator, device=values.device), square & box
+        values[:, *shared.within(box).region] = drawn[:, *shared.within(square).region]

@@ -1,10 +1,13 @@
 """Integrates the flow from noise (level 1) to a sample (level 0)."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from torch import Tensor
+
+from prediff.errors import InputError
 
 
 class Denoiser(Protocol):
@@ -12,8 +15,12 @@ class Denoiser(Protocol):
         """The clean sample, given noisy = (1 - noise_level) clean + noise_level noise."""
 
 
+# Runs a denoiser from noise to clean latents.
+Sampler = Callable[[Denoiser, Tensor], Tensor]
+
+
 @dataclass(frozen=True)
-class Sampler:
+class FlowSampler:
     """One evaluation at each of `noise_levels`; order 1 is Euler's method, 2 Adams-Bashforth."""
 
     noise_levels: tuple[float, ...]
@@ -35,3 +42,12 @@ class Sampler:
             noisy, previous = noisy + step * slope, (velocity, step)
         # Ending on the estimate itself keeps dry areas exactly dry, as extrapolating would not.
         return denoiser(noisy, self.noise_levels[-1])
+
+
+def choose_sampler(sampler: Any, steps: int | None, named: Mapping[str, Sampler]) -> Sampler:
+    """A user's sampler: None for the first of a model's `named` ones, a name, or a function."""
+    if callable(sampler):
+        return sampler
+    if sampler not in (None, *named):
+        raise InputError(f"sampler must be {' or '.join(named)}, not {sampler}")
+    return named[sampler or next(iter(named))]

@@ -1,14 +1,16 @@
-"""A canvas that moves with the rain, so that a storm keeps its place on it from frame to frame.
+"""The frame of reference that moves with the rain, in which a storm keeps its place.
 
-The networks work on this canvas. They need only learn how rain changes, not how it travels.
+Networks that work in it need only learn how rain changes, not how it travels.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
-from prediff.geometry.motion import Motion, displaced_pixels, read_pixels
+from prediff.geometry.boxes import Box
+from prediff.geometry.motion import LATTICE, Motion, displaced_pixels, read_pixels, to_lattice
 
 CLUTTER_RATE = 500.0  # mm/h; more than this is not rain
 
@@ -41,6 +43,31 @@ class LagrangianFrame:
                 for frame, displacement in zip(frames, path, strict=True)
             ]
         )
+
+
+class Advection:
+    """The motion of rain over a grid with this `coverage`, a mask (y, x) of observed pixels."""
+
+    def __init__(self, motion: Motion, coverage: np.ndarray) -> None:
+        self.motion, self.coverage = motion, coverage
+        self._covered_cells = to_lattice(coverage.astype(np.float32)) > 0
+        self._origins: dict[tuple[int, Box], Box] = {}
+
+    @cached_property
+    def at_rest(self) -> "Advection":
+        return Advection(Motion.still(self.coverage.shape), self.coverage)
+
+    def origins(self, leads: int, box: Box) -> Box:
+        """Where all rain was at the start that reaches a covered pixel of a box within `leads`."""
+        if (leads, box) not in self._origins:
+            cells = box.snapped(LATTICE)
+            covered = self._covered_cells[cells.coarsened(LATTICE).region]
+            corners = LATTICE * np.argwhere(covered) + cells.origin
+            path = self.motion.trace(cells.origin, cells.shape, -leads)[1:]
+            low = np.floor(corners + path.min(0)[covered][:, ::-1]).min(0)
+            high = np.ceil(corners + path.max(0)[covered][:, ::-1]).max(0) + LATTICE
+            self._origins[leads, box] = Box(*map(int, (*low, *high))).grown(1)
+        return self._origins[leads, box]
 
 
 def despeckle(frame: np.ndarray) -> np.ndarray:

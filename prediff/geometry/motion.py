@@ -1,5 +1,6 @@
 """The motion of rain: optical flow between frames, and paths along it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -38,6 +39,13 @@ class Motion:
             midpoint = path[-1] + 0.5 * _interpolate(velocity, path[-1])
             path.append(path[-1] + _interpolate(velocity, midpoint))
         return (np.stack(path) - start) * LATTICE
+
+    def upstream(self, leads: int, box: Box) -> Iterator[np.ndarray]:
+        """For each lead, the (x, y) pixel where each pixel of a box had its rain at the start."""
+        wider = box.snapped(LATTICE).grown(LATTICE)  # so that no box changes the interpolation
+        for displacement in self.trace(wider.origin, wider.shape, -leads)[1:]:
+            pixels = displaced_pixels(displacement, wider.origin, wider.shape)
+            yield np.ascontiguousarray(pixels[box.within(wider).region])
 
     def crop(self, box: Box) -> "Motion":
         """The motion within a box whose corner is on the lattice."""

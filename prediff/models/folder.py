@@ -11,18 +11,15 @@ import torch
 
 from prediff.atomic import atomic_write
 from prediff.errors import InputError
-from prediff.models.base import Kind, Model
+from prediff.models.base import Model
 from prediff.models.calibration import Calibration
-from prediff.models.earthformer.model import EarthformerModel
-from prediff.models.flow.model import FlowModel
 from prediff.models.migration import from_version_1
-from prediff.models.prediff.model import PreDiff
+from prediff.models.registry import model_family
 from prediff.settings import validate
 
 FORMAT_VERSION = 2
 CONFIG_FILE = "config.json"
 SHIPPED_MODELS = Path(__file__).parent
-MODEL_TYPES: dict[Kind, Any] = {each.kind: each for each in (FlowModel, EarthformerModel, PreDiff)}
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Manifest:
     format_version: int
     sha256: str
     model: dict[str, Any]
-    kind: Kind = "flow"
+    kind: str = "flow"
     calibration: Calibration = Calibration()
     training: dict[str, Any] = field(default_factory=dict)
 
@@ -72,8 +69,8 @@ def load_model(name: str | Path) -> tuple[Model, Manifest]:
     weights = path.read_bytes()
     if hashlib.sha256(weights).hexdigest() != manifest.sha256:
         raise InputError(f"{path}: damaged; its checksum is not the one in {CONFIG_FILE}")
-    kind = MODEL_TYPES[manifest.kind]
-    spec = validate(kind.config_type, manifest.model, folder / CONFIG_FILE)
+    kind = model_family(manifest.kind)
+    spec = validate(type(kind.recipe.model), manifest.model, folder / CONFIG_FILE)
     with torch.random.fork_rng(devices=[]):  # Initialisation must not disturb the caller's stream.
         model = kind(spec)
     model.calibration = manifest.calibration

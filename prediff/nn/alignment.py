@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from prediff.nn.unet import Level, Stage, merge_patches, split_patches
+from prediff.nn.unet import Level, Stack, merge_patches, split_patches
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class AlignmentNetwork(nn.Module):
         widths = [level.width for level in shape.levels]
         self.stem = nn.Linear(4**merges * channels, widths[0])
         self.noise_input = nn.Linear(1, widths[0])
-        self.stages = nn.ModuleList(Stage(level, 0, level.down) for level in shape.levels)
+        self.stages = nn.ModuleList(Stack(level, 0, level.down) for level in shape.levels)
         self.coarsen = nn.ModuleList(nn.Linear(4 * a, b) for a, b in pairwise(widths))
         self.head = nn.Linear(widths[-1], 4**self.splits)
         nn.init.zeros_(self.head.weight)

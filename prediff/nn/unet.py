@@ -47,7 +47,7 @@ def split_patches(tokens: Tensor) -> Tensor:
     return rearrange(tokens, "... h w (a b c) -> ... (h a) (w b) c", a=2, b=2)
 
 
-class Block(nn.Module):
+class Layer(nn.Module):
     """Cuboid attention, if it has a cuboid, then a depthwise convolution and a perceptron.
 
     Dropout takes out whole hidden channels, so each draw is one thinner network for all pixels.
@@ -95,7 +95,7 @@ class Block(nn.Module):
         self.contract.weight.mul_(kept.to(self.contract.weight) / (1 - self.dropout))
 
 
-class Stage(nn.Module):
+class Stack(nn.Module):
     """Blocks in a row, taking the cuboids of a level's pattern in turn.
 
     With `gradient_checkpointing`, each block's insides are computed again in the backward pass.
@@ -107,7 +107,7 @@ class Stage(nn.Module):
         super().__init__()
         cuboids = pattern_cuboids(level.pattern, level.window) if level.pattern else (None,)
         chosen = zip(range(first + count), cycle(cuboids))
-        self.blocks = nn.ModuleList(Block(level, c, dropout) for i, c in chosen if i >= first)
+        self.blocks = nn.ModuleList(Layer(level, c, dropout) for i, c in chosen if i >= first)
         self.global_vectors = None
         if level.global_vectors and level.pattern and count:
             self.global_vectors = nn.Parameter(torch.randn(1, level.global_vectors, level.width))
@@ -133,8 +133,8 @@ class CuboidUNet(nn.Module):
 
     def __init__(self, levels: Sequence[Level], dropout: float = 0.0) -> None:
         super().__init__()
-        self.down = nn.ModuleList(Stage(level, 0, level.down, dropout) for level in levels)
-        self.up = nn.ModuleList(Stage(level, level.down, level.up, dropout) for level in levels)
+        self.down = nn.ModuleList(Stack(level, 0, level.down, dropout) for level in levels)
+        self.up = nn.ModuleList(Stack(level, level.down, level.up, dropout) for level in levels)
         self.coarsen = nn.ModuleList(nn.Linear(4 * a.width, b.width) for a, b in pairwise(levels))
         self.refine = nn.ModuleList(nn.Linear(b.width, 4 * a.width) for a, b in pairwise(levels))
 

@@ -32,6 +32,7 @@ class Committee(Forecaster):
         self.most_members = len(networks) if networks[0].model.deterministic else None
         self.context_frames = max(network.context_frames for network in networks)
         self.tile_pixels = networks[0].tile_pixels
+        self.training_dates = frozenset().union(*(n.training_dates for n in networks))
         self.trained_on = sorted({source for n in networks for source in n.trained_on or []})
 
     @classmethod

@@ -34,6 +34,7 @@ class Forecaster(ABC):
     context_frames = 4
     most_members: int | None = None  # 1 for a deterministic forecaster
     tile_pixels: int | None = 768  # Larger grids are forecast in tiles of at most this side.
+    training_dates: frozenset[str] = frozenset()  # ISO dates that a model was trained on
     trained_on: list[str] | None = None  # the producers of the training data, for a trained model
 
     @abstractmethod

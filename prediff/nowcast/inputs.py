@@ -1,20 +1,17 @@
 """What a forecaster is given: the last frames before the start time, checked and evenly spaced."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from prediff.geometry.boxes import Box
 from prediff.geometry.grid import Grid
+from prediff.geometry.lagrangian import Advection
 from prediff.geometry.motion import (
-    LATTICE,
     Motion,
-    displaced_pixels,
     estimate_motion,
     read_pixels,
-    to_lattice,
 )
 
 
@@ -30,7 +27,6 @@ class NowcastInput:
     step: np.timedelta64
     invalid_pixels: int = 0
     known_motion: Motion | None = None
-    _origins: dict[tuple[int, Box], Box] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def step_minutes(self) -> float:
@@ -46,32 +42,11 @@ class NowcastInput:
         return self.known_motion or estimate_motion(self.frames)
 
     @cached_property
-    def at_rest(self) -> "NowcastInput":
-        return replace(self, known_motion=Motion.still(self.grid.shape))
-
-    def upstream(self, leads: int, box: Box) -> Iterator[np.ndarray]:
-        """For each lead, the (x, y) pixel where each pixel of a box had its rain at the start."""
-        wider = box.snapped(LATTICE).grown(LATTICE)  # so that no box changes the interpolation
-        for displacement in self.motion.trace(wider.origin, wider.shape, -leads)[1:]:
-            pixels = displaced_pixels(displacement, wider.origin, wider.shape)
-            yield np.ascontiguousarray(pixels[box.within(wider).region])
-
-    def origins(self, leads: int, box: Box) -> Box:
-        """Where all rain was at the start that reaches a covered pixel of a box within `leads`."""
-        if (leads, box) not in self._origins:
-            cells = box.snapped(LATTICE)
-            covered = self._covered_cells[cells.coarsened(LATTICE).region]
-            corners = LATTICE * np.argwhere(covered) + cells.origin
-            path = self.motion.trace(cells.origin, cells.shape, -leads)[1:]
-            low = np.floor(corners + path.min(0)[covered][:, ::-1]).min(0)
-            high = np.ceil(corners + path.max(0)[covered][:, ::-1]).max(0) + LATTICE
-            self._origins[leads, box] = Box(*map(int, (*low, *high))).grown(1)
-        return self._origins[leads, box]
+    def advection(self) -> Advection:
+        return Advection(self.motion, self.coverage)
 
     def extrapolate(self, leads: int, box: Box) -> np.ndarray:
         """The newest frame carried along the motion; NaN where rain comes from unseen places."""
-        return np.stack([read_pixels(self.frames[-1], at) for at in self.upstream(leads, box)])
-
-    @cached_property
-    def _covered_cells(self) -> np.ndarray:
-        return to_lattice(self.coverage.astype(np.float32)) > 0
+        return np.stack(
+            [read_pixels(self.frames[-1], at) for at in self.motion.upstream(leads, box)]
+        )

@@ -17,9 +17,10 @@ from prediff.hardware import Precision, choose_device, keep_freed_memory, uses_b
 from prediff.io.series import Time
 from prediff.io.writers import ImageStream
 from prediff.models.base import Model
+from prediff.models.block import Block
 from prediff.models.calibration import Calibration
+from prediff.models.diffusion import DiffusionModel
 from prediff.models.folder import load_model
-from prediff.nowcast.blocks.base import Block
 from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS, ensemble_stream
 from prediff.nowcast.forecaster import Forecaster
 from prediff.nowcast.inputs import NowcastInput
@@ -44,21 +45,26 @@ class Nowcaster(Forecaster):
         checksum: str = "",
         device: str | torch.device = "auto",
         precision: Precision = "auto",
-        sampler: str | None = None,
+        sampler: Any = None,
+        sampling_steps: int | None = None,
         batch_size: int | None = None,
         tile_pixels: int | None = Forecaster.tile_pixels,
     ) -> None:
-        sampler = sampler or model.samplers[0]
-        if sampler not in model.samplers:
-            raise InputError(
-                f"{name}: sampler must be {' or '.join(model.samplers)}, not {sampler}"
-            )
         if batch_size is not None and batch_size < 1:
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
         self.device = choose_device(device)
         self.bfloat16 = uses_bfloat16(precision, self.device)
         self.model, self.name, self.checksum = model.to(self.device), name, checksum
-        self.sampler, self.batch_size, self.tile_pixels = sampler, batch_size, tile_pixels
+        self.batch_size, self.tile_pixels = batch_size, tile_pixels
+        self._sampling = sampler, sampling_steps
+        try:
+            model.choose_sampler(*self._sampling)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+        given = sampler or model.samplers[0]
+        self.sampler = (
+            given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
+        )
         self.context_frames = model.geometry.context_frames
         self.most_members = 1 if model.deterministic else None
         keep_freed_memory()
@@ -83,6 +89,7 @@ class Nowcaster(Forecaster):
         nowcaster.trained_on = [
             credit.get("source", "") for credit in manifest.training.get("data", [])
         ]
+        nowcaster.training_dates = frozenset(manifest.training.get("training_dates", ()))
         return nowcaster
 
     def with_model(self, model: Model) -> Self:
@@ -111,10 +118,15 @@ class Nowcaster(Forecaster):
         if not inputs.coverage[box.region].any():
             yield from repeat(np.zeros((leads, *box.shape), np.float32), len(numbers))
             return
-        rollout = Rollout(self.model, self.sampler, inputs, box, leads, seed, self.bfloat16)
+        rollout = self.rollout(inputs, box, leads, seed)
         size = self.batch_size or self._default_batch_size(rollout.blocks[0])
         for first in range(0, len(numbers), size):
             yield from rollout.members(numbers[first : first + size])
+
+    def rollout(self, inputs: NowcastInput, box: Box, leads: int, seed: int) -> Rollout:
+        """What makes this model's members in a box of the north-up grid."""
+        sampler = self.model.choose_sampler(*self._sampling)
+        return Rollout(self.model, sampler, inputs, box, leads, seed, self.bfloat16)
 
     def stream(
         self,
@@ -138,7 +150,7 @@ class Nowcaster(Forecaster):
             return super().stream(
                 radar, members, lead, seed, thresholds=thresholds, at=at, units=units
             )
-        if self.model.kind == "earthformer":
+        if not isinstance(self.model, DiffusionModel):
             raise InputError(f"{self.name}: only a diffusion model can be guided, not Earthformer")
         constraints = [guidance] if isinstance(guidance, Constraint) else list(guidance)
         inputs, leads = self.prepare(radar, members, lead, seed, at, units)
@@ -149,7 +161,7 @@ class Nowcaster(Forecaster):
                 f"{inputs.name}: a scenario takes at most {MAX_SCENARIO_PIXELS:,} pixels; "
                 "cut the radar to the area of interest first"
             )
-        rollout = Rollout(self.model, self.sampler, inputs, whole, leads, seed, self.bfloat16)
+        rollout = self.rollout(inputs, whole, leads, seed)
         scenario = Scenario(rollout, constraints, members, gradient)
         attrs = self._attributes(inputs, seed) | {
             "title": "Precipitation scenario, not a forecast",
@@ -168,7 +180,7 @@ class Nowcaster(Forecaster):
         )
 
     def _default_batch_size(self, block: Block) -> int:
-        pixels = block.leads * block.canvas.shape[0] * block.canvas.shape[1]
+        pixels = block.leads * math.prod(block.frame.shape)
         return 1 if self.device.type == "cpu" else max(GPU_BATCH_PIXELS // pixels, 1)
 
 

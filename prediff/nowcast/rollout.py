@@ -1,42 +1,35 @@
 """Members of any length, block by block, each continuing from its own last frames."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from prediff.diffusion.sampler import Denoiser
 from prediff.geometry.boxes import Box
-from prediff.models.base import Kind, Model
-from prediff.nowcast.blocks.base import Block, Denoising, Draw
-from prediff.nowcast.blocks.earthformer import EarthformerBlock
-from prediff.nowcast.blocks.flow import FlowBlock
-from prediff.nowcast.blocks.published import PublishedBlock
+from prediff.models.base import Model
+from prediff.models.block import Block, Draw
 from prediff.nowcast.inputs import NowcastInput
 
-BLOCK_TYPES: dict[Kind, type[Block]] = {
-    "flow": FlowBlock,
-    "earthformer": EarthformerBlock,
-    "prediff": PublishedBlock,
-}
 DRY_RATE = 0.05  # mm/h; a past with nothing above this has a dry future
-# Given the rain of the earlier blocks and a block's denoising, returns the denoiser to use.
-Steering = Callable[[list[np.ndarray], Denoising], Denoiser]
-
-
-def unsteered(before: list[np.ndarray], denoising: Denoising) -> Denoiser:
-    return denoising.denoiser
+# Makes a block's rain in place of `Model.sample`, from its arguments and the earlier blocks' rain.
+Sample = Callable[[Any, Block, Draw, list[np.ndarray]], Tensor]
 
 
 class Rollout:
-    """The members in a box that has some coverage."""
+    """The members in a box that has some coverage.
+
+    Attributes:
+        blocks: One for each hour. Earlier ones are larger, to cover all that the next one reads.
+        dry: Whether no rain can reach the box.
+    """
 
     def __init__(
         self,
         model: Model,
-        sampler: str,
+        sampler: Any,
         inputs: NowcastInput,
         box: Box,
         leads: int,
@@ -45,40 +38,50 @@ class Rollout:
     ) -> None:
         self.model, self.inputs, self.box = model, inputs, box
         self.leads, self.seed, self._bfloat16 = leads, seed, bfloat16
-        # Each block must cover all that the next one reads.
-        block = partial(BLOCK_TYPES[model.kind], model, sampler, inputs)
+
+        def block(box: Box) -> Block:
+            scales = inputs.step_minutes, inputs.grid.pixel_km
+            return Block(model.geometry, inputs.advection, box, *scales, sampler, model.device)
+
         self.blocks = [block(box)]
         while len(self.blocks) * self.blocks[0].leads < leads:
             later = self.blocks[0]
-            needed = later.canvas.source | later.box
+            needed = later.source | later.box
             self.blocks.insert(0, later if needed == later.box else block(needed))
-        self._past = inputs.frames[(..., *self.blocks[0].canvas.source.region)]
-        self._dry = not (self._past > DRY_RATE).any()
+        self._past = inputs.frames[(..., *self.blocks[0].source.region)]
+        self.dry = not (self._past > DRY_RATE).any()
 
     @torch.no_grad()
-    def members(self, numbers: range, steering: Steering = unsteered) -> np.ndarray:
-        """Rain (member, lead, y, x) in mm/h."""
-        if self._dry:
+    def members(self, numbers: range, sample: Sample | None = None) -> np.ndarray:
+        """Rain (member, lead, y, x) in mm/h. Guidance passes a `sample` of its own."""
+        if self.dry:
             return np.zeros((len(numbers), self.leads, *self.box.shape), np.float32)
         done: list[np.ndarray] = []
-        with torch.autocast(self.blocks[0].device.type, torch.bfloat16, enabled=self._bfloat16):
-            context = self._first_context
+        with self.autocast():
+            condition = self.first_condition
             for hour, block in enumerate(self.blocks):
-                draw = Draw(self.seed, numbers, hour)
-                rain = block.sample(context, draw, partial(steering, done)).cpu().numpy()
+                given = condition, block, Draw(self.seed, numbers, hour)
+                made = sample(*given, done) if sample else self.model.sample(*given)
+                rain = made.float().cpu().numpy()
                 done.append(rain[(..., *self.box.within(block.box).region)])
                 if hour + 1 < len(self.blocks):
-                    context = self._continued(rain, block.box, self.blocks[hour + 1])
+                    condition = self._continued(rain, block.box, self.blocks[hour + 1])
         return (np.concatenate(done, axis=1) if len(done) > 1 else done[0])[:, : self.leads]
 
+    def autocast(self) -> torch.autocast:
+        """The precision in which the model is to run."""
+        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self._bfloat16)
+
     @cached_property
-    def _first_context(self) -> Any:
-        return self.blocks[0].context([self._past])
+    def first_condition(self) -> Any:
+        """The first block's condition, which all members share."""
+        with torch.no_grad(), self.autocast():
+            return self.model.condition(self._past[None], self.blocks[0])
 
     def _continued(self, rain: np.ndarray, box: Box, block: Block) -> Any:
-        """The next block's context. If a block is shorter than that, the oldest frames are gaps."""
-        frames, source = len(self._past), block.canvas.source
+        """The next block's condition. If a block has too few leads, the oldest frames are gaps."""
+        frames, source = len(self._past), block.source
         latest = rain[(slice(None), slice(-frames, None), *source.within(box).region)]
         pasts = np.full((len(rain), frames, *source.shape), np.nan, np.float32)
         np.copyto(pasts[:, -latest.shape[1] :], latest, where=self.inputs.coverage[source.region])
-        return block.context(list(pasts))
+        return self.model.condition(pasts, block)

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -12,11 +13,11 @@ import torch.nn.functional as F
 import xarray as xr
 from torch import Tensor
 
-from prediff.diffusion.sampler import Denoiser
+from prediff.diffusion.noise import INTENSITY_SCALES
 from prediff.errors import InputError
 from prediff.geometry.motion import to_pixels
 from prediff.geometry.regions import region_mask
-from prediff.nowcast.blocks.base import Denoising
+from prediff.models.block import Block, Draw
 from prediff.nowcast.ensemble import RATE_STEP
 from prediff.nowcast.rollout import Rollout
 from prediff_guidance import Constraint, ConstraintError, Goal, Guide, Scene
@@ -132,11 +133,12 @@ class Scenario:
         self,
         member: int,
         guides: list[Guide],
+        condition: Any,
+        block: Block,
+        draw: Draw,
         before: list[np.ndarray],
-        denoising: Denoising,
-    ) -> Denoiser:
-        hour = len(before)
-        block = self.rollout.blocks[hour]
+    ) -> Tensor:
+        hour, denoising = draw.hour, self.rollout.model.process(condition, block, draw)
         done = [torch.from_numpy(rain[0]).to(block.device) for rain in before]
 
         def so_far(rain: Tensor) -> Tensor:
@@ -161,18 +163,18 @@ class Scenario:
                 goals,
                 lambda latents: so_far(denoising.render(latents)),
                 distilled=denoising.distilled,
-                covariance=partial(self._local, hour, denoising.spread),
+                covariance=partial(self._local, hour, partial(_spread, block)),
                 estimator=estimate if self.gradient == "alignment" else None,
             )
         )
-        return guides[-1]
+        return replace(denoising, denoiser=guides[-1]).rain()
 
     def _local(self, hour: int, spread: Callable[[Tensor], Tensor], gradient: Tensor) -> Tensor:
         """Shift only latents that reach a region. The gradient spans all that the network sees."""
         if any(constraint.region is None for constraint in self.constraints):
             return spread(gradient)
         regions = torch.stack([self._locate(each.region) for each in self.constraints]).any(0)
-        passing = self.rollout.blocks[hour].canvas.reaching(regions).float()
+        passing = self.rollout.blocks[hour].reaching(regions).float()
         cells = F.adaptive_max_pool2d(passing[None], gradient.shape[2:4])
         return spread(gradient) * F.avg_pool2d(cells, 3, 1, 1)[..., None]
 
@@ -226,3 +228,33 @@ class Scenario:
 
 def _requested(goal: Goal) -> float:
     return goal.low if math.isfinite(goal.low) else goal.high
+
+
+def times_covariance(latents: Tensor, step_minutes: float, longest: float) -> Tensor:
+    """Multiply by a smooth model of the noise's covariance at scales up to `longest` latents."""
+
+    def distances(axis: int) -> Tensor:
+        places = torch.arange(latents.shape[axis], device=latents.device, dtype=latents.dtype)
+        return (places[:, None] - places).abs()
+
+    product = latents.clone()
+    product[..., 0] = 0
+    with torch.autocast(latents.device.type, enabled=False):
+        for octave, (share, minutes) in enumerate(INTENSITY_SCALES):
+            if octave and 2**octave > longest:
+                break
+            in_time = (-distances(1) * step_minutes / minutes).exp()
+            # Clamped, as tiny values would be subnormal and slow.
+            down, across = (
+                (-(distances(a) / 2**octave).square().clamp_max(30)).exp() for a in (2, 3)
+            )
+            product[..., 0] += share * torch.einsum(
+                "st,btyx->bsyx", in_time, down @ latents[..., 0] @ across
+            )
+    return product
+
+
+def _spread(block: Block, gradient: Tensor) -> Tensor:
+    direction = times_covariance(gradient, block.step_minutes, 8 / block.pixel_km)
+    size = direction.abs()
+    return direction * size.add_(1e-3 * size.max() + 1e-30).rsqrt_()

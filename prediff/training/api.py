@@ -1,32 +1,22 @@
 """From a radar archive to a model folder, by the recipe of the config's kind of model."""
 
-from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from prediff.errors import InputError
 from prediff.hardware import keep_freed_memory
 from prediff.io.readers.files import Paths
-from prediff.models.base import Kind, Model, ModelConfig
-from prediff.models.earthformer.stages import train_earthformer
-from prediff.models.flow.stages import train_flow
-from prediff.models.folder import CONFIG_FILE, MODEL_TYPES, load_model, save_model
-from prediff.models.prediff.stages import train_published
-from prediff.training.config import TrainingConfig
+from prediff.models.base import Model, ModelConfig
+from prediff.models.folder import CONFIG_FILE, load_model, save_model
+from prediff.models.registry import model_family
+from prediff.models.stages import Recipe
 from prediff.training.run import Run
-
-RECIPES: dict[Kind, Callable[[Any, Any, Run], None]] = {
-    "flow": train_flow,
-    "earthformer": train_earthformer,
-    "prediff": train_published,
-}
 
 
 def train(
-    config: TrainingConfig,
+    config: Recipe,
     data: Paths,
     folder: str | Path,
     *,
@@ -46,20 +36,20 @@ def train(
         raise InputError(f"{folder}: holds a model but no checkpoints; fine-tune it with --from")
     keep_freed_memory()
     torch.manual_seed(config.seed)
-    model = MODEL_TYPES[config.kind](config.model) if base is None else _continued(base, config)
+    model = model_family(config.kind)(config.model) if base is None else _continued(base, config)
     config, model.calibration = replace(config, model=model.config), config.calibration
     run = Run(config, model, data, folder, device, fine_tuning=base is not None)
-    RECIPES[config.kind](model, config, run)
+    run.fit_stages()
     if run.accelerator.is_main_process:
         run.fit_novelty()
         save_model(model, folder, run.record() | {"base": base})
     run.accelerator.wait_for_everyone()
 
 
-def _continued(base: str | Path, config: TrainingConfig) -> Model:
+def _continued(base: str | Path, config: Recipe) -> Model:
     """The base's weights, with any of the settings without weights that the config turns on."""
     start = load_model(base)[0]
-    if start.kind != config.kind:
+    if type(start) is not model_family(config.kind):
         raise InputError(
             f"{base}: is of the kind {start.kind}, but the config is for {config.kind}"
         )

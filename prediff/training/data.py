@@ -7,7 +7,7 @@ from prediff.data.archive import Split, open_archive, split_by_date
 from prediff.data.sevir.archive import SevirArchive
 from prediff.errors import InputError
 from prediff.io.readers.files import Paths, existing_paths
-from prediff.training.config import DataConfig
+from prediff.models.stages import DataConfig
 
 logger = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from torch import Tensor, nn
 
 from prediff.errors import InputError
 from prediff.hardware import has_fast_bfloat16
+from prediff.models.stages import Schedule
 from prediff.progress import progress_bar
 from prediff.training.checkpoint import Progress, TrainingState
-from prediff.training.config import Schedule
 
 logger = logging.getLogger(__name__)
 MAX_BAD_BATCHES = 20
@@ -27,7 +27,7 @@ WARMUP_STEPS = 50
 
 
 @dataclass(frozen=True)
-class Stage:
+class Job:
     """`batches(rng)` yields for ever; `validation()` gives the same batches each time.
 
     `finish` sees the final weights before they are saved, so what it measures survives a resume.
@@ -46,7 +46,7 @@ class Stage:
 class _Objective(nn.Module):
     """Lets accelerate wrap the whole loss, to share its gradients."""
 
-    def __init__(self, stage: Stage, bfloat16: bool) -> None:
+    def __init__(self, stage: Job, bfloat16: bool) -> None:
         super().__init__()
         self.network, self.objective, self.autocasts = stage.network, stage.objective, bfloat16
 
@@ -57,7 +57,7 @@ class _Objective(nn.Module):
 
 
 def fit(
-    stage: Stage,
+    stage: Job,
     accelerator: Accelerator,
     checkpoint: Path,
     *,
@@ -120,11 +120,11 @@ def fit(
     return progress
 
 
-def _share_done(progress: Progress, stage: Stage) -> float:
+def _share_done(progress: Progress, stage: Job) -> float:
     return max(progress.seconds / stage.seconds, progress.step / (stage.schedule.steps or np.inf))
 
 
-def _seeded_batches(stage: Stage, seed: list[int]) -> Iterator[Any]:
+def _seeded_batches(stage: Job, seed: list[int]) -> Iterator[Any]:
     """Each batch seeds the noise and dropout of the pass that follows."""
     rng = np.random.default_rng([*seed, *stage.name.encode()])
     for batch in stage.batches(rng):
@@ -132,7 +132,7 @@ def _seeded_batches(stage: Stage, seed: list[int]) -> Iterator[Any]:
         yield batch
 
 
-def _optimizers(stage: Stage, device: torch.device) -> list[torch.optim.Optimizer]:
+def _optimizers(stage: Job, device: torch.device) -> list[torch.optim.Optimizer]:
     """Muon for the weight matrices, which it trains faster, and AdamW for the rest."""
     matrices: list[Tensor] = []
     others: list[Tensor] = []
@@ -155,7 +155,7 @@ def _step(
     objective: nn.Module,
     streams: Sequence[Iterator[Any]],
     state: TrainingState,
-    stage: Stage,
+    stage: Job,
     accelerator: Accelerator,
     done: float,
 ) -> dict[str, float]:
@@ -181,7 +181,7 @@ def _step(
 
 
 @torch.no_grad()
-def _validate(objective: nn.Module, state: TrainingState, stage: Stage) -> list[dict[str, float]]:
+def _validate(objective: nn.Module, state: TrainingState, stage: Job) -> list[dict[str, float]]:
     """The averaged weights' loss, with the same noise each time."""
     parameters = list(state.network.eval().parameters())
     state.average.store(parameters)

@@ -1,6 +1,6 @@
 """What all recipes share: the data, the devices, the time budget and the record of stages."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import islice
@@ -8,23 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from torch import Tensor, nn
+from accelerate.utils import send_to_device
 
 from prediff.data.archive import Split
-from prediff.data.pool import Frames, Item, align_window, frame_crops, renewed, sequence_crops
+from prediff.data.pool import renewed
 from prediff.data.windows import Augmentation, Window, draw_window
 from prediff.errors import InputError
 from prediff.hardware import choose_device, uses_bfloat16
 from prediff.io.readers.files import Paths
 from prediff.models.base import Model
-from prediff.networks import unet
+from prediff.models.stages import Feed, Recipe, Schedule, Stage
+from prediff.nn import unet
 from prediff.training.checkpoint import Progress
-from prediff.training.config import Schedule, TrainingConfig
 from prediff.training.curves import write_curves
 from prediff.training.data import open_splits
-from prediff.training.loop import Stage, fit
+from prediff.training.loop import Job, fit
 
 CALIBRATION_BATCHES = 32
 MOST_NOVELTY_WINDOWS = 600
@@ -33,7 +32,7 @@ MOST_NOVELTY_WINDOWS = 600
 class Run:
     def __init__(
         self,
-        config: TrainingConfig,
+        config: Recipe,
         model: Model,
         data: Paths,
         folder: Path,
@@ -52,24 +51,21 @@ class Run:
             config.data, data, model.geometry.context_frames
         )
 
-    def plan(
-        self, stages: Sequence[str], autoencoder_stages: Sequence[str] = (), frame_patch: int = 1
-    ) -> None:
-        """Name the stages that will share the minutes, and check their crops before any runs."""
-        patches = dict.fromkeys(() if self.fine_tuning else autoencoder_stages, frame_patch)
-        for name, patch in (patches | dict.fromkeys(stages, self.model.geometry.patch)).items():
-            self._schedules[name] = getattr(self.config, name)
-            if self._schedules[name].crop_pixels % patch:
-                raise InputError(f"{name}.crop_pixels must be a multiple of {patch}")
+    def fit_stages(self) -> None:
+        """Check every stage's crops, then run the stages, which share the minutes."""
+        stages = [s for s in self.model.stages(self.config) if s.fine_tuned or not self.fine_tuning]
+        for stage in stages:
+            self._schedules[stage.name] = getattr(self.config, stage.name)
+            multiple = stage.crop_multiple or self.model.geometry.patch
+            if self._schedules[stage.name].crop_pixels % multiple:
+                raise InputError(f"{stage.name}.crop_pixels must be a multiple of {multiple}")
+        for stage in stages:
+            if not self.fine_tuning:
+                stage.start()
+            self._fit(stage)
 
-    def fit(
-        self,
-        name: str,
-        network: nn.Module,
-        objective: Callable[[Any], dict[str, Tensor]],
-        batches: Callable[[Schedule, Split, np.random.Generator], Iterator[Any]],
-        finish: Callable[[], None] = lambda: None,
-    ) -> None:
+    def _fit(self, stage: Stage) -> None:
+        name, batches = stage.name, partial(self._batches, stage.feed)
         config, schedule = self.config, self._schedules[name]
         if self.fine_tuning:
             rate = schedule.learning_rate * config.fine_tune_rate
@@ -86,8 +82,12 @@ class Run:
         shares = sum(each.share for each in self._schedules.values())
         seconds = 60 * config.minutes * schedule.share / shares
         training = partial(batches, schedule, self.training)
+
+        def finish() -> None:
+            stage.finish(islice(training(np.random.default_rng(0)), CALIBRATION_BATCHES))
+
         self._progress[name] = fit(
-            Stage(name, network, objective, training, validation, schedule, seconds, finish),
+            Job(name, stage.network, stage.loss, training, validation, schedule, seconds, finish),
             self.accelerator,
             self.folder / "checkpoints" / f"{name}.safetensors",
             seed=config.seed,
@@ -97,40 +97,20 @@ class Run:
             on_checkpoint=report,
         )
 
-    def pools(
-        self,
-        prepare: Callable[[Window], Item],
-        split: Split,
-        rng: np.random.Generator,
-        reuse: float = 1,
-    ) -> Iterator[list[Item]]:
+    def _batches(
+        self, feed: Feed, schedule: Schedule, split: Split, rng: np.random.Generator
+    ) -> Iterator[Any]:
         """The batches of one step each have a pool, and those share `pool_windows`."""
         data, augmentation, size = self.config.data, None, self.config.data.pool_windows
         if split is self.training:
             augmentation = data.augmentation
             size = max(size // (self.config.accumulation * self.accelerator.num_processes), 1)
-        draw = partial(self._window, split, rng, augmentation)
-        return renewed(lambda: prepare(draw()), size, reuse * data.steps_per_window, rng)
 
-    def frame_batches(
-        self, schedule: Schedule, split: Split, rng: np.random.Generator
-    ) -> Iterator[Tensor]:
-        # These steps take a tenth of the time of the others, and so does reading for them.
-        for pool in self.pools(lambda window: window, split, rng, reuse=10):
-            crops = frame_crops(pool, rng, schedule.batch_frames, schedule.crop_pixels)
-            yield crops.to(self.accelerator.device)
+        def draw() -> Any:
+            return feed.prepare(self._window(split, rng, augmentation), schedule)
 
-    def sample_frames(self, schedule: Schedule) -> Tensor:
-        batches = self.frame_batches(schedule, self.training, np.random.default_rng(0))
-        return torch.cat(list(islice(batches, CALIBRATION_BATCHES)))
-
-    def sequence_batches(
-        self, schedule: Schedule, split: Split, rng: np.random.Generator
-    ) -> Iterator[Frames]:
-        size, moving = schedule.crop_pixels, self.model.geometry.follows_motion
-        for pool in self.pools(lambda window: align_window(window, size, moving), split, rng):
-            crops = sequence_crops(pool, rng, schedule.batch_frames, size)
-            yield Frames(*(part.to(self.accelerator.device) for part in crops))
+        for pool in renewed(draw, size, feed.reuse * data.steps_per_window, rng):
+            yield send_to_device(feed.cut(pool, rng, schedule), self.accelerator.device)
 
     def fit_novelty(self) -> None:
         """The limit comes from holding out each producer, or else each third of the runs."""
@@ -178,7 +158,7 @@ def _accelerator(device_name: str) -> Accelerator:
 
 
 def _checkpoint_gradients(module: Any) -> None:
-    if isinstance(module, unet.Stage):
+    if isinstance(module, unet.Stack):
         module.gradient_checkpointing = True
     elif hasattr(module, "enable_gradient_checkpointing"):  # as diffusers' networks have
         module.enable_gradient_checkpointing()

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from prediff.diffusion.noise import draw_noise
-from prediff.diffusion.sampler import Sampler
+from prediff.diffusion.sampler import FlowSampler
+from prediff.models.flow.batches import draw_noise
+from prediff.models.flow.config import FlowConfig
 from prediff.models.flow.context import Observations
-from prediff.models.flow.denoiser import CuboidDenoiser, DenoiserConfig
-from prediff.models.flow.model import FlowConfig, conditioned
+from prediff.models.flow.denoiser import CuboidDenoiser, DenoiserConfig, conditioned
 from prediff.nn.unet import Level
 
 MEAN, DEVIATION = 1.5, 0.7
@@ -18,7 +18,7 @@ def gaussian_denoiser(noisy, t):
 
 
 def solver_error(steps, order):
-    sampler = Sampler(tuple(1 - step / steps for step in range(steps)), order)
+    sampler = FlowSampler(tuple(1 - step / steps for step in range(steps)), order)
     return float((sampler(gaussian_denoiser, NOISE) - (MEAN + DEVIATION * NOISE)).abs().max())
 
 
@@ -35,7 +35,7 @@ def test_the_multistep_schedule_keeps_most_of_the_spread():
 @pytest.mark.parametrize("levels", [(), (0.9, 0.5), (1, 0.5, 0.5), (1, 0)])
 def test_a_schedule_must_fall_from_one(levels):
     with pytest.raises(ValueError, match="start at 1"):
-        Sampler(levels)
+        FlowSampler(levels)
 
 
 def test_noise_has_about_unit_variance_and_only_its_intensity_is_smooth():
@@ -64,9 +64,9 @@ def test_an_untrained_denoiser_samples_its_first_guess_on_any_grid(leads, rows, 
     )
     context, noise = network.context(observed), torch.randn(2, leads, rows, columns, 3)
     exact = context.mean + context.deviation * noise
-    many_steps = Sampler(tuple(1 - step / 24 for step in range(24)), order=2)
+    many_steps = FlowSampler(tuple(1 - step / 24 for step in range(24)), order=2)
     torch.testing.assert_close(
         many_steps(conditioned(network, context), noise), exact, atol=0.03, rtol=0
     )
     network.distilled = True
-    torch.testing.assert_close(Sampler((1,))(conditioned(network, context), noise), exact)
+    torch.testing.assert_close(FlowSampler((1,))(conditioned(network, context), noise), exact)

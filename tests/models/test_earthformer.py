@@ -5,8 +5,8 @@ from scipy import stats
 
 import prediff
 from prediff import InputError, load_config
+from prediff.models.earthformer.losses import DRY_LOG_RAIN, censored_log_loss, rate_deviance
 from prediff.models.earthformer.model import EarthformerModel
-from prediff.models.earthformer.stages import DRY_LOG_RAIN, censored_log_loss, rate_deviance
 from prediff.nn.attention import CuboidCrossAttention
 from prediff.nn.cuboids import Cuboid
 from prediff.verification import Errors

@@ -1,13 +1,12 @@
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
 import xarray as xr
 
 import prediff
-from prediff.diffusion.noise import anchored_white, draw_noise
-from prediff.nowcast.blocks.base import Block
+from prediff.diffusion.noise import intensity_noise
+from prediff.geometry.boxes import Box
+from prediff.models.block import Block
 
 
 def tiled(model, side):
@@ -15,9 +14,9 @@ def tiled(model, side):
 
 
 def test_noise_depends_on_the_place_and_not_on_the_box():
-    white, step = partial(anchored_white, (0, 0, 7), torch.device("cpu")), torch.tensor([5.0])
-    whole = draw_noise(torch.Size((1, 3, 96, 120, 2)), step, white)
-    part = draw_noise(torch.Size((1, 3, 40, 24, 2)), step, white, origin=(27, 62))
+    boxes = Box(0, 0, 96, 120), Box(27, 62, 67, 86)
+    noises = (intensity_noise(torch.tensor([[5.0, 10, 15]]), box, 2) for box in boxes)
+    whole, part = (noise.colour(noise.white([(0, 0, 7)])) for noise in noises)
     torch.testing.assert_close(part, whole[:, :, 27:67, 62:86])
 
 
@@ -53,10 +52,10 @@ def test_tiles_that_no_rain_can_reach_are_skipped(exact_model, monkeypatch):
         0, shape=(48, 1200), frames=4, step_minutes=15, wind_kmh=(8, 0), wet_share=0.8
     )
     radar[:, :, 60:] = 0
-    computed, render = [], Block.rain
+    computed, render = [], Block.to_grid
     monkeypatch.setattr(
         Block,
-        "rain",
+        "to_grid",
         lambda block, *rest: computed.append(block.box.left) or render(block, *rest),
     )
     rates = tiled(exact_model, 200).forecast(radar, 1)["precip_intensity"]

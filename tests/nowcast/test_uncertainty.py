@@ -11,7 +11,7 @@ from prediff import InputError
 from prediff.evaluation.recalibration import choose
 from prediff.models.calibration import Calibration
 from prediff.models.folder import load_model, save_model
-from prediff.nn.unet import Block, Level
+from prediff.nn.unet import Layer, Level
 from prediff.nowcast.variance import VarianceSplit, between_networks
 from prediff.plots.panels import plot_uncertainty
 
@@ -38,10 +38,10 @@ def test_the_variance_split_is_unbiased_with_few_networks_and_members(networks, 
 
 @torch.no_grad()
 def test_a_thinned_block_is_a_draw_of_its_dropout():
-    tokens, state = torch.randn(1, 1, 4, 4, 8), Block(Level(8), None, 0.3).state_dict()
+    tokens, state = torch.randn(1, 1, 4, 4, 8), Layer(Level(8), None, 0.3).state_dict()
 
     def block():
-        made = Block(Level(8), None, 0.3)
+        made = Layer(Level(8), None, 0.3)
         made.load_state_dict(state)
         return made
 

@@ -4,7 +4,7 @@ import torch
 
 import prediff
 from prediff import load_config
-from prediff.models.flow import stages as flow
+from prediff.models.flow import losses as flow
 
 SETTINGS = [
     "minutes=600",
@@ -16,7 +16,7 @@ SETTINGS = [
 ]
 INTERRUPTED = """
 import sys, prediff, torch
-from prediff.models.flow import stages as flow
+from prediff.models.flow import losses as flow
 
 loss, calls = flow.flow_matching_loss, []
 

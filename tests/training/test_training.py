@@ -13,8 +13,8 @@ from prediff import InputError, load_config
 from prediff.data.archive import open_archive, split_by_date
 from prediff.data.windows import draw_window
 from prediff.models.flow import distillation
+from prediff.models.flow import losses as flow
 from prediff.models.flow import losses as objectives
-from prediff.models.flow import stages as flow
 from prediff.models.flow.batches import encode_window, latent_crops
 from prediff.models.folder import load_model
 from prediff.training.config import SHIPPED_CONFIGS
@@ -123,10 +123,10 @@ def test_the_command_trains_a_model_that_forecasts(archive, tmp_path, command, s
 
 
 def test_a_killed_run_resumes_and_a_nan_batch_is_skipped(archive, tmp_path, monkeypatch):
-    calls, scales = [], []
+    calls, scales, loss = [], [], objectives.flow_matching_loss
 
     def unreliable(model, batch):
-        terms = objectives.flow_matching_loss(model, batch)
+        terms = loss(model, batch)
         if torch.is_grad_enabled():
             calls.append(model.denoiser.stem.weight.clone())
             scales.append(model.autoencoder.latent_scale.clone())

@@ -7,10 +7,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from prediff.models.flow.context import EMBEDDING_WIDTH, embedding, lead_features, scale_features
 from prediff.nn.attention import CuboidCrossAttention
 from prediff.nn.cuboids import Cuboid
-from prediff.nn.unet import Level, Stage, merge_patches, normalise, split_patches
+from prediff.nn.embedding import EMBEDDING_WIDTH, embedding, lead_features, scale_features
+from prediff.nn.unet import Level, Stack, merge_patches, normalise, split_patches
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Earthformer(nn.Module):
         )
         self.lead_embedding = embedding(6)
         self.lead_inputs = nn.ModuleList(nn.Linear(EMBEDDING_WIDTH, width) for width in widths)
-        self.encoder = nn.ModuleList(Stage(level, 0, level.down, dropout) for level in levels)
-        self.decoder = nn.ModuleList(Stage(lv, lv.down, lv.up, dropout) for lv in levels)
+        self.encoder = nn.ModuleList(Stack(level, 0, level.down, dropout) for level in levels)
+        self.decoder = nn.ModuleList(Stack(lv, lv.down, lv.up, dropout) for lv in levels)
         self.cross = nn.ModuleList(
             CuboidCrossAttention(level.width, level.head_count, Cuboid((None, 1, 1)))
             for level in levels

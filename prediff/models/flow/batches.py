@@ -1,5 +1,6 @@
 """Training batches of latents, from windows that are encoded once as they join the pool."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from prediff.data.pool import Pooled, choose_crops, window_canvas
 from prediff.data.windows import Window
+from prediff.diffusion.noise import intensity_noise, lead_minutes
 from prediff.geometry.boxes import Box
 from prediff.geometry.motion import LATTICE, Motion
 from prediff.models.flow.conditioning import ground_fields, latent_coverage, observe
@@ -48,7 +50,7 @@ def encode_window(window: Window, autoencoder: RadarAutoencoder, smallest: int) 
 
 
 def latent_crops(
-    pool: list[Pooled[Batch]], rng: np.random.Generator, frames: int, size: int
+    pool: Sequence[Pooled[Batch]], rng: np.random.Generator, frames: int, size: int
 ) -> Batch:
     crops = [_crop(*choice) for choice in choose_crops(pool, rng, frames, size)]
     observed, *future = zip(*crops, strict=True)
@@ -73,3 +75,8 @@ def _crop(whole: Batch, leads: int, box: Box) -> Batch:
         surroundings=cut(observed.surroundings),
     )
     return Batch(observed, cut(latents), cut(seen), rates[:, :leads, *box.region])
+
+
+def draw_noise(shape: torch.Size, step_minutes: Tensor) -> Tensor:
+    minutes = lead_minutes(step_minutes, shape[1])
+    return intensity_noise(minutes, Box.of(shape[2:]), shape[-1]).draw(shape[0])

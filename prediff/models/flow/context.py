@@ -8,11 +8,11 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from prediff.nn.unet import CuboidUNet, Level, Stage, merge_patches, split_patches
+from prediff.nn.embedding import EMBEDDING_WIDTH, embedding, lead_features, scale_features
+from prediff.nn.unet import CuboidUNet, Level, Stack, merge_patches, split_patches
 
 GROUND_CHANNELS = 3
 SURROUNDING_CHANNELS = 27
-EMBEDDING_WIDTH = 64
 SMALLEST_DEVIATION = 0.02
 
 
@@ -34,15 +34,6 @@ class Context:
     mean: Tensor
     deviation: Tensor
     features: list[Tensor]
-
-
-def embedding(inputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(inputs, EMBEDDING_WIDTH),
-        nn.SiLU(),
-        nn.Linear(EMBEDDING_WIDTH, EMBEDDING_WIDTH),
-        nn.SiLU(),
-    )
 
 
 class LeadAdapter(nn.Module):
@@ -80,7 +71,7 @@ class ContextEncoder(nn.Module):
             for level, width in zip(levels, output_widths, strict=True)
         )
         self.ground_input = nn.Linear(4 * GROUND_CHANNELS, fine)
-        self.lead_stage = Stage(Level(fine), first=0, count=1, dropout=dropout)
+        self.lead_stage = Stack(Level(fine), first=0, count=1, dropout=dropout)
         self.head = nn.Linear(fine, 4 * 3 * channels)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
@@ -104,16 +95,3 @@ class ContextEncoder(nn.Module):
         )
         mean = torch.addcmul(change, persistence.sigmoid(), latents[:, -1:])
         return Context(mean, nn.functional.softplus(2 * spread) + SMALLEST_DEVIATION, features)
-
-
-def scale_features(step_minutes: Tensor, pixel_km: Tensor) -> tuple[Tensor, Tensor]:
-    """Steps and pixels beyond those of training count as the nearest that were in it."""
-    step = step_minutes.clamp(3.5, 18)
-    return step, torch.stack([(step / 8).log(), pixel_km.clamp(0.5, 4).log()], dim=-1)
-
-
-def lead_features(step_minutes: Tensor, scales: Tensor, leads: int) -> Tensor:
-    count = torch.arange(1.0, leads + 1, device=scales.device).expand(len(scales), -1)
-    hours = count * step_minutes[:, None] / 60
-    timing = torch.stack([count.log() - 1, 2 / count - 1, hours.log() + 1, 2 * hours - 1], dim=-1)
-    return torch.cat([timing, scales[:, None].expand(-1, leads, -1)], dim=-1)[:, :, None, None]

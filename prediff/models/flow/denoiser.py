@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from prediff.models.flow.context import EMBEDDING_WIDTH, Context, ContextEncoder, embedding
+from prediff.diffusion.sampler import Denoiser
+from prediff.models.flow.context import Context, ContextEncoder
+from prediff.nn.embedding import EMBEDDING_WIDTH, embedding
 from prediff.nn.unet import CuboidUNet, Level, merge_patches, split_patches
 
 
@@ -94,3 +96,10 @@ def standardise(noisy: Tensor, t: Tensor, mean: Tensor, deviation: Tensor) -> Te
     if bool((t == 1).all()):  # Pure noise is standard already, and this is the common case.
         return noisy
     return (noisy - (1 - t) * mean) * (((1 - t) * deviation).square() + t.square()).rsqrt()
+
+
+def conditioned(network: CuboidDenoiser, context: Context) -> Denoiser:
+    def denoise(noisy: Tensor, noise_level: float) -> Tensor:
+        return network(noisy, noisy.new_tensor([noise_level]), context)
+
+    return denoise

@@ -5,18 +5,22 @@ Copying alone would pass on the teacher's bias and spread. Scoring pixels alone 
 fields free to be noise, so differences and area means are scored too.
 """
 
+from typing import TYPE_CHECKING
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from prediff.diffusion.noise import draw_noise
-from prediff.models.flow.batches import Batch
+from prediff.models.flow.batches import Batch, draw_noise
+from prediff.models.flow.config import DistillationSchedule
 from prediff.models.flow.context import Context, Observations
-from prediff.models.flow.losses import block_means, weighted_mean
-from prediff.models.flow.model import FlowModel, conditioned
-from prediff.training.config import DistillationSchedule
+from prediff.models.flow.denoiser import conditioned
+from prediff.nn.functional import block_means, weighted_mean
 from prediff_autoencoder import from_log_rain, to_log_rain
+
+if TYPE_CHECKING:
+    from prediff.models.flow.model import FlowModel
 
 DECODED_LEADS = 2
 MEAN_OF_MEMBERS = 20
@@ -36,7 +40,7 @@ WEIGHTS = {
 
 
 def distillation_loss(
-    model: FlowModel, batch: Batch, schedule: DistillationSchedule
+    model: "FlowModel", batch: Batch, schedule: DistillationSchedule
 ) -> dict[str, Tensor]:
     count, channel_weight = len(batch.latents), model.autoencoder.channel_weight
     context = _twice(model.distilled.context(batch.observed))
@@ -63,7 +67,7 @@ def pair_crps(pair: Tensor, truth: Tensor, fairness: float) -> Tensor:
     return 0.5 * ((pair - truth).abs().sum(0) - fairness * (pair[0] - pair[1]).abs())
 
 
-def _copy_error(model: FlowModel, batch: Batch, members: Tensor, noise: Tensor) -> Tensor:
+def _copy_error(model: "FlowModel", batch: Batch, members: Tensor, noise: Tensor) -> Tensor:
     with torch.no_grad():
         observed = Observations(*(part[: len(noise)] for part in batch.observed))
         teacher = conditioned(model.denoiser, model.denoiser.context(observed))
@@ -87,7 +91,7 @@ def _latent_scores(
 
 
 def _pixel_scores(
-    pair: Tensor, batch: Batch, model: FlowModel, fairness: float
+    pair: Tensor, batch: Batch, model: "FlowModel", fairness: float
 ) -> dict[str, Tensor]:
     leads = torch.randperm(pair.shape[2])[:DECODED_LEADS]
     seen, truth = batch.rates[:, leads].isfinite().float(), batch.rates[:, leads].nan_to_num(0.0)

@@ -1,18 +1,22 @@
 """The losses of the denoiser and the alignment network: named terms, and their sum as `loss`."""
 
+from typing import TYPE_CHECKING
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from prediff.diffusion.noise import draw_noise
-from prediff.models.flow.batches import Batch
-from prediff.models.flow.model import FlowModel, conditioned
+from prediff.models.flow.batches import Batch, draw_noise
+from prediff.models.flow.denoiser import conditioned
+from prediff.nn.functional import block_means, weighted_mean
 from prediff_autoencoder import to_log_rain
+
+if TYPE_CHECKING:
+    from prediff.models.flow.model import FlowModel
 
 TYPICAL_DEVIATION = 0.6  # of a latent about its first guess
 
 
-def flow_matching_loss(model: FlowModel, batch: Batch) -> dict[str, Tensor]:
+def flow_matching_loss(model: "FlowModel", batch: Batch) -> dict[str, Tensor]:
     clean, count = batch.latents, len(batch.latents)
     weight = batch.seen * model.autoencoder.channel_weight
     strata = (
@@ -34,7 +38,7 @@ def flow_matching_loss(model: FlowModel, batch: Batch) -> dict[str, Tensor]:
     return terms | {"loss": terms["flow"] + 0.3 * terms["guess"]}
 
 
-def alignment_loss(model: FlowModel, batch: Batch) -> dict[str, Tensor]:
+def alignment_loss(model: "FlowModel", batch: Batch) -> dict[str, Tensor]:
     """Estimate the rain that noisy latents stand for, as each sampler will ask.
 
     Pure noise stands for the distilled network's sample, and a noisy future for the future.
@@ -56,12 +60,3 @@ def alignment_loss(model: FlowModel, batch: Batch) -> dict[str, Tensor]:
         target = to_log_rain(block_means(model.autoencoder.decode(clean), 8))
     error = model.estimate_log_rain(torch.lerp(clean, noise, t), t, context) - target
     return {"loss": weighted_mean(error.square(), block_means(batch.seen[..., 0], 2))}
-
-
-def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
-    return (values * weight).mean() / weight.mean().clamp_min(1e-6)
-
-
-def block_means(fields: Tensor, size: int) -> Tensor:
-    pooled = F.avg_pool2d(fields.flatten(0, -3), min(size, fields.shape[-1]))
-    return pooled.unflatten(0, fields.shape[:-2])

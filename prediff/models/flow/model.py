@@ -1,39 +1,43 @@
 """The default kind of model: flow matching on the latents of a light autoencoder."""
 
-from dataclasses import dataclass
+import math
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from prediff.diffusion.sampler import Denoiser, Sampler
+from prediff.diffusion.noise import intensity_noise, lead_minutes
+from prediff.diffusion.sampler import Sampler
 from prediff.geometry.motion import LATTICE
-from prediff.models.base import Geometry, Model, ModelConfig
-from prediff.models.flow.context import Context
-from prediff.models.flow.denoiser import CuboidDenoiser, DenoiserConfig, standardise
-from prediff.nn.alignment import AlignmentConfig, AlignmentNetwork
+from prediff.models.block import Block, Draw, Geometry
+from prediff.models.diffusion import DiffusionModel, Process
+from prediff.models.flow import losses
+from prediff.models.flow.batches import encode_window, latent_crops
+from prediff.models.flow.conditioning import observe
+from prediff.models.flow.config import FlowConfig, FlowRecipe
+from prediff.models.flow.context import Context, Observations
+from prediff.models.flow.denoiser import CuboidDenoiser, conditioned, standardise
+from prediff.models.flow.distillation import distillation_loss
+from prediff.models.stages import (
+    FRAMES,
+    Feed,
+    Stage,
+)
+from prediff.nn.alignment import AlignmentNetwork
 from prediff.nn.unet import merge_patches
-from prediff_autoencoder import AutoencoderConfig, RadarAutoencoder
+from prediff_autoencoder import RadarAutoencoder, autoencoder_loss
+from prediff_autoencoder.scale import KNEE_RATE, MAX_LOG_RAIN
+
+EASED_ABOVE = math.log1p(80 / KNEE_RATE)
+CACHED_LEADS = 3
 
 
-@dataclass(frozen=True)
-class FlowConfig(ModelConfig):
-    autoencoder: AutoencoderConfig = AutoencoderConfig()
-    denoiser: DenoiserConfig = DenoiserConfig()
-    alignment: AlignmentConfig = AlignmentConfig()
-    multistep: Sampler = Sampler((1.0, 0.96, 0.87, 0.7, 0.44, 0.13), order=2)
-    distilled: Sampler = Sampler((1.0,))
-
-    def __post_init__(self) -> None:
-        if not 0 < len(self.alignment.levels) < len(self.denoiser.levels):
-            raise ValueError("alignment needs at least one level, and fewer than the denoiser")
-
-
-class FlowModel(Model):
+class FlowModel(DiffusionModel):
     """The autoencoder, the flow-matching denoiser, its distilled copy and the alignment network."""
 
     kind = "flow"
-    config_type = FlowConfig
-    samplers = ("distilled", "multistep")
+    recipe = FlowRecipe()
     spec: FlowConfig
 
     def __init__(self, spec: FlowConfig) -> None:
@@ -57,14 +61,77 @@ class FlowModel(Model):
         inputs = torch.cat(torch.broadcast_tensors(guess, mean, deviation), dim=-1)
         return merge_patches(guess).mean(-1) + self.alignment(inputs, t)
 
-    def sampling(self, name: str) -> tuple[CuboidDenoiser, Sampler]:
-        if name == "distilled":
-            return self.distilled, self.config.distilled
-        return self.denoiser, self.config.multistep
+    def named_samplers(self) -> dict[str, Sampler]:
+        return {"distilled": self.config.distilled, "multistep": self.config.multistep}
+
+    def _network(self, block: Block) -> CuboidDenoiser:
+        return self.distilled if block.sampler is self.config.distilled else self.denoiser
+
+    def condition(self, pasts: np.ndarray, block: Block) -> Context:
+        scales = block.leads, block.step_minutes, block.pixel_km
+        each = (observe(self.autoencoder, past, block.frame, *scales) for past in pasts)
+        return self._network(block).context(Observations(*map(torch.cat, zip(*each, strict=True))))
+
+    def process(self, condition: Context, block: Block, draw: Draw) -> Process:
+        autoencoder, network = self.autoencoder, self._network(block)
+        at_once = CACHED_LEADS if self.device.type == "cpu" else block.leads
+
+        def render(latents: Tensor) -> Tensor:
+            parts = (latents * autoencoder.latent_scale).split(at_once, dim=1)
+            return self.to_rain(
+                torch.cat([autoencoder.reconstruct(p) for p in parts], dim=1), block, draw, _eased
+            )
+
+        def estimate(noisy: Tensor, noise_level: float) -> Tensor:
+            level = noisy.new_tensor([noise_level])
+            return self.to_rain(
+                self.estimate_log_rain(noisy, level, condition), block, draw, _eased
+            )
+
+        minutes, cells = lead_minutes(block.scales[0], block.leads), block.part.coarsened(LATTICE)
+        noise = intensity_noise(
+            minutes, cells, len(autoencoder.latent_scale), self.calibration.spread
+        )
+        denoiser = conditioned(network, condition)
+        return Process(
+            noise.white(draw.streams),
+            noise.colour,
+            denoiser,
+            block.sampler,
+            render,
+            estimate,
+            network.distilled,
+        )
+
+    def stages(self, recipe: FlowRecipe) -> list[Stage]:
+        autoencoder = self.autoencoder
+        latents = Feed(
+            lambda window, plan: encode_window(window, autoencoder, plan.crop_pixels),
+            lambda pool, rng, plan: latent_crops(pool, rng, plan.batch_frames, plan.crop_pixels),
+        )
+        return [
+            Stage(
+                "autoencoder",
+                autoencoder,
+                partial(autoencoder_loss, autoencoder, kl_weight=recipe.autoencoder.kl_weight),
+                FRAMES,
+                crop_multiple=4 * LATTICE,
+                fine_tuned=False,
+                finish=lambda batches: autoencoder.calibrate(torch.cat(list(batches))),
+            ),
+            Stage("denoiser", self.denoiser, partial(losses.flow_matching_loss, self), latents),
+            Stage(
+                "distillation",
+                self.distilled,
+                partial(distillation_loss, self, schedule=recipe.distillation),
+                latents,
+                start=lambda: self.distilled.load_state_dict(self.denoiser.state_dict()),
+            ),
+            Stage("alignment", self.alignment, partial(losses.alignment_loss, self), latents),
+        ]
 
 
-def conditioned(network: CuboidDenoiser, context: Context) -> Denoiser:
-    def denoise(noisy: Tensor, noise_level: float) -> Tensor:
-        return network(noisy, noisy.new_tensor([noise_level]), context)
-
-    return denoise
+def _eased(log_rain: Tensor) -> Tensor:
+    """Bends the heaviest rain smoothly towards the cap, where it would otherwise pile up."""
+    excess = (log_rain - EASED_ABOVE).relu_()
+    return log_rain.addcdiv(excess.square(), excess + (MAX_LOG_RAIN - EASED_ABOVE), value=-1)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from prediff.nn.cuboids import pattern_cuboids
-from prediff.nn.unet import Level, Stage, merge_patches, normalise, split_patches
+from prediff.nn.unet import Level, Stack, merge_patches, normalise, split_patches
 
 PUBLISHED_LEVELS = tuple(
     Level(width, down=4, up=4, pattern="axial", heads=4, expansion=4, convolution=False)
@@ -76,13 +76,13 @@ class JoinedUNet(nn.Module):
 class _Rounds(nn.Module):
     """As published, all rounds of a level share one residual convolution."""
 
-    stages: Sequence[Stage]
+    stages: Sequence[Stack]
 
     def __init__(self, level: Level, count: int, timing: int, dropout: float) -> None:
         super().__init__()
         cuboids = len(pattern_cuboids(level.pattern or "axial"))
         self.residual = _Residual(level.width, timing)
-        self.stages = nn.ModuleList(Stage(level, 0, cuboids, dropout) for _ in range(count))  # type: ignore[assignment]
+        self.stages = nn.ModuleList(Stack(level, 0, cuboids, dropout) for _ in range(count))  # type: ignore[assignment]
 
     def forward(self, tokens: Tensor, timing: Tensor) -> Tensor:
         for stage in self.stages:

@@ -1,26 +1,21 @@
-"""Earthformer's recipe: one stage, with the loss that suits its head."""
+"""Earthformer's loss for each of its heads."""
 
-from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from prediff.data.pool import Frames
-from prediff.models.earthformer.model import EarthformerModel
-from prediff.models.flow.losses import weighted_mean
-from prediff.training.config import EarthformerRecipe
-from prediff.training.run import Run
+from prediff.nn.functional import weighted_mean
 from prediff_autoencoder import to_log_rain
+
+if TYPE_CHECKING:
+    from prediff.models.earthformer.model import EarthformerModel
 
 DRY_LOG_RAIN = 0.1  # 0.05 mm/h
 
 
-def train_earthformer(model: EarthformerModel, _: EarthformerRecipe, run: Run) -> None:
-    run.plan(("earthformer",))
-    run.fit("earthformer", model.network, partial(earthformer_loss, model), run.sequence_batches)
-
-
-def earthformer_loss(model: EarthformerModel, batch: Frames) -> dict[str, Tensor]:
+def earthformer_loss(model: "EarthformerModel", batch: Frames) -> dict[str, Tensor]:
     truth = to_log_rain(batch.future)
     mean, deviation = model(batch.past, truth.shape[1], batch.step_minutes, batch.pixel_km)
     if deviation is not None:

@@ -1,34 +1,19 @@
-"""PreDiff's published recipe: autoencoder, its adversarial tuning, denoiser, alignment."""
+"""The losses of PreDiff's stages."""
 
-from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from prediff.data.pool import Frames
 from prediff.diffusion.discrete import NOISE_LEVELS, SCALES, TIMESTEPS
-from prediff.models.flow.losses import block_means, weighted_mean
-from prediff.models.prediff.model import KLAutoencoder, PreDiff, to_images
-from prediff.training.config import PreDiffRecipe
-from prediff.training.run import Run
+from prediff.models.prediff.autoencoder import KLAutoencoder, to_images
+from prediff.models.prediff.config import PreDiffRecipe
+from prediff.nn.functional import block_means, weighted_mean
 from prediff_autoencoder import PatchCritic, adversarial_losses, to_log_rain
 
-
-def train_published(model: PreDiff, config: PreDiffRecipe, run: Run) -> None:
-    autoencoder, critic = model.autoencoder, PatchCritic(config.adversarial.critic_width)
-
-    def calibrate() -> None:
-        crops = run.sample_frames(config.adversarial).split(config.adversarial.batch_frames)
-        autoencoder.latent_scale.mul_(torch.cat([autoencoder.encode(c) for c in crops]).std())
-
-    run.plan(("denoiser", "alignment"), ("autoencoder", "adversarial"), model.geometry.patch)
-    if not run.fine_tuning:
-        loss = partial(kl_autoencoder_loss, autoencoder, config=config)
-        run.fit("autoencoder", autoencoder, loss, run.frame_batches)
-        both = nn.ModuleDict({"autoencoder": autoencoder, "critic": critic}).to(model.device)
-        run.fit("adversarial", both, partial(loss, critic=critic), run.frame_batches, calibrate)
-    run.fit("denoiser", model.denoiser, partial(noise_loss, model), run.sequence_batches)
-    run.fit("alignment", model.alignment, partial(intensity_loss, model), run.sequence_batches)
+if TYPE_CHECKING:
+    from prediff.models.prediff.model import PreDiff
 
 
 def kl_autoencoder_loss(
@@ -51,7 +36,7 @@ def kl_autoencoder_loss(
     return terms | {"loss": loss}
 
 
-def noise_loss(model: PreDiff, batch: Frames) -> dict[str, Tensor]:
+def noise_loss(model: "PreDiff", batch: Frames) -> dict[str, Tensor]:
     with torch.no_grad():
         past = model.autoencoder.encode(batch.past)
     timestep, noise, noisy = _noised(model, batch.future)
@@ -61,7 +46,7 @@ def noise_loss(model: PreDiff, batch: Frames) -> dict[str, Tensor]:
     return {"loss": weighted_mean(error.square(), seen[..., None].float())}
 
 
-def intensity_loss(model: PreDiff, batch: Frames) -> dict[str, Tensor]:
+def intensity_loss(model: "PreDiff", batch: Frames) -> dict[str, Tensor]:
     timestep, _, noisy = _noised(model, batch.future)
     size = 2 * model.config.autoencoder.factor
     target = to_log_rain(block_means(batch.future.nan_to_num(0.0), size))
@@ -72,7 +57,7 @@ def intensity_loss(model: PreDiff, batch: Frames) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def _noised(model: PreDiff, future: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _noised(model: "PreDiff", future: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Random timesteps, noise, and the noisy latents on the flow's scale."""
     clean, timestep = model.autoencoder.encode(future), torch.randint(TIMESTEPS, (len(future),))
     noise, level = torch.randn_like(clean), NOISE_LEVELS[timestep].to(clean)

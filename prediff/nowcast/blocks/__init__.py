@@ -1,1 +1,0 @@
-"""One block of leads, about an hour, from each kind of model."""
