@@ -9,10 +9,12 @@ import cv2
 import numpy as np
 
 from prediff.geometry.boxes import Box
+from prediff.geometry.matching import misfit_ratio, search_shifts
 
 LATTICE = 4  # Motion is smooth, so it is kept at every fourth pixel.
 SMOOTHING_PIXELS = 18.0
 SMALLEST_FLOW_IMAGE = 96  # DIS needs room for its pyramid.
+Pairs = list[tuple[np.ndarray, np.ndarray, int]]  # older image, newer image, steps between them
 _NO_SECOND_MAP: Any = None  # cv2.remap needs None here, though its type stubs refuse it.
 
 
@@ -89,25 +91,51 @@ def to_pixels(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def estimate_motion(frames: np.ndarray) -> Motion:
-    """Motion from evenly spaced frames (time, y, x) in mm/h. All-NaN frames are passed over."""
-    by_age = {age: frame for age, frame in enumerate(frames[::-1]) if not np.isnan(frame).all()}
+    """Motion from evenly spaced frames (time, y, x) in mm/h. All-NaN frames are passed over.
+
+    Optical flow finds ordinary motion. It loses rain that moves far in one step, and it locks on
+    to standing clutter, so a search for the best shift checks it and gives it a new start.
+    """
     shape = frames.shape[1:]
-    pairs = [(by_age[old], by_age[new], old - new) for new, old in pairwise(by_age)]
-    first = Motion(_mean_flow(pairs, shape))
+    images = {age: _brightness(f) for age, f in enumerate(frames[::-1]) if not np.isnan(f).all()}
+    steps = [(images[old], images[new], old - new) for new, old in pairwise(images)]
     # Over one step the flow runs a little slow. What is left over several steps corrects it.
-    path = first.trace((0, 0), shape, 1 - len(frames))
-    pairs = [
-        (read_pixels(frame, displaced_pixels(path[age], (0, 0), shape)), frames[-1], age)
-        for age, frame in by_age.items()
-        if age > 1
+    spans = [(image, images[0], age) for age, image in images.items() if age > 1]
+    flow = _refined(Motion(_mean_flow(steps, shape)), spans)
+
+    coarse = {age: to_lattice(image) for age, image in images.items()}
+    searched = search_shifts(coarse, flow.velocity / LATTICE)
+    if searched is None:
+        return flow
+    evidence = np.dstack([LATTICE * searched, np.ones_like(coarse[0])])
+    change = np.nan_to_num(np.abs(coarse[0] - coarse[list(coarse)[1]]))
+    guess = Motion(_spread(evidence * change[..., None]))
+    # The differences of frames move with the rain, and hold nothing that stands still.
+    changes = [(older - newer) / 2 + 3 for older, newer, count in steps if count == 1]
+    starts = [steps] + [[(old, new, 1) for new, old in pairwise(changes)]] * (
+        len(images) == len(frames) > 2
+    )
+    candidates = [_refined(guess, pairs) for pairs in starts]
+    return min(
+        [*candidates, guess],
+        key=lambda each: misfit_ratio(coarse, each.velocity / LATTICE, searched),
+    )
+
+
+def _refined(motion: Motion, pairs: Pairs) -> Motion:
+    """Add the flow that is left once each older image has been carried along the motion."""
+    if not pairs:
+        return motion
+    shape = pairs[0][0].shape
+    path = motion.trace((0, 0), shape, -max(steps for *_, steps in pairs))
+    carried = [
+        (read_pixels(older, displaced_pixels(path[steps], (0, 0), shape)), newer, steps)
+        for older, newer, steps in pairs
     ]
-    return Motion(first.velocity + _mean_flow(pairs, shape))
+    return Motion(motion.velocity + _mean_flow(carried, shape))
 
 
-def _mean_flow(
-    pairs: list[tuple[np.ndarray, np.ndarray, int]], shape: tuple[int, ...]
-) -> np.ndarray:
-    """The smoothed velocity from (older frame, newer frame, steps between them)."""
+def _mean_flow(pairs: Pairs, shape: tuple[int, ...]) -> np.ndarray:
     rows, columns = lattice_shape(shape)
     # Weighted velocity and the weight itself, which are smoothed together.
     evidence = np.zeros((rows, columns, 3), np.float32)
@@ -122,9 +150,13 @@ def _mean_flow(
     return _spread(evidence)
 
 
-def _flow_image(rain: np.ndarray) -> np.ndarray:
-    image = cv2.convertScaleAbs(np.log1p(np.fmax(rain, 0) * 5), alpha=40)
-    bottom, right = (max(SMALLEST_FLOW_IMAGE - size, 0) for size in rain.shape)
+def _brightness(rain: np.ndarray) -> np.ndarray:
+    return np.log1p(np.maximum(rain, 0) * 5)
+
+
+def _flow_image(brightness: np.ndarray) -> np.ndarray:
+    image = cv2.convertScaleAbs(np.fmax(brightness, 0), alpha=40)
+    bottom, right = (max(SMALLEST_FLOW_IMAGE - size, 0) for size in brightness.shape)
     return cv2.copyMakeBorder(image, 0, bottom, 0, right, cv2.BORDER_CONSTANT)
 
 
