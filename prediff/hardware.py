@@ -1,7 +1,10 @@
 """Which device to compute on, and in which precision."""
 
 import ctypes
+import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Literal, get_args
 
@@ -36,13 +39,25 @@ def uses_bfloat16(precision: Precision, device: torch.device) -> bool:
     return has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
 
 
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's random streams of the CPU and of `device`, and restore them afterwards."""
+    devices = [device] if device and device.type != "cpu" else []
+    with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        for each in devices:
+            torch.get_device_module(each).manual_seed(seed)
+        yield
+
+
 @cache
 def keep_freed_memory() -> None:
     """Have glibc reuse freed blocks, which nearly doubles the speed of networks on a CPU.
 
     By default it hands each large tensor back to the kernel, and faults the next one in afresh.
+    This holds for the whole process, so `PREDIFF_MALLOPT=0` in the environment turns it off.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if os.environ.get("PREDIFF_MALLOPT") != "0" and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**26)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**29)

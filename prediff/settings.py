@@ -6,7 +6,6 @@ import typing
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from prediff.errors import InputError
@@ -24,10 +23,16 @@ def validate(kind: type[Settings], values: Any, origin: object) -> Settings:
 
 
 def parse_yaml(text: str | bytes, origin: object) -> Any:
+    """Plain values from YAML. A repeated key is an error, as one of its values would be lost."""
+    from ruamel.yaml import YAML, YAMLError
+
     try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{origin}: not valid YAML ({' '.join(str(error).split())})") from error
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        cause = " ".join(str(getattr(error, "problem", None) or error).split())
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise InputError(f"{origin}: not valid YAML{where} ({cause})") from error
 
 
 def suggestion(word: str, known: Sequence[str]) -> str:

@@ -20,7 +20,7 @@ import prediff
 from prediff.hardware import choose_device, has_fast_bfloat16, keep_freed_memory
 from prediff.models.flow.context import GROUND_CHANNELS, SURROUNDING_CHANNELS, Observations
 from prediff.models.folder import MODEL_TYPES, load_model
-from prediff.training.config import Schedule
+from prediff.models.stages import Schedule
 
 CONFIGS = ("earthformer-sevir", "prediff-sevir-lr", "flow-sevir")
 

@@ -1,6 +1,6 @@
 """Training batches, cut from a bounded pool of windows that is renewed as training goes on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -16,10 +16,11 @@ from prediff.geometry.motion import LATTICE, Motion, estimate_motion, to_lattice
 from prediff_autoencoder import to_log_rain
 
 Item = TypeVar("Item")
+FIRST_WINDOWS, FILLING_RATE = 32, 2  # in the pool at first, and added at each step until it is full
 
 
 class Frames(NamedTuple):
-    """Sequences (batch, time, y, x) on a model's canvas in mm/h, NaN where not observed."""
+    """Sequences (batch, time, y, x) on the Lagrangian frame in mm/h, NaN where not observed."""
 
     past: Tensor
     future: Tensor
@@ -34,19 +35,16 @@ class Pooled(Generic[Item]):
     interest: np.ndarray  # (row, column) on the lattice: how much there is to learn at each cell
 
 
-def renewed(
-    draw: Callable[[], Item], size: int, uses_per_item: float, rng: np.random.Generator
-) -> Iterator[list[Item]]:
-    """Yield a pool for ever. It starts a quarter full, and then gains or swaps items."""
-    pool, owed = [draw() for _ in range(max(size // 4, 1))], 0.0
-    while True:
-        yield pool
-        if len(pool) < size:
-            pool.append(draw())
-            continue
-        owed += 1 / uses_per_item
-        while owed >= 1:
-            pool[rng.integers(size)], owed = draw(), owed - 1
+def pool_at(step: int, size: int, steps_per_window: float) -> range:
+    """The numbers of the windows that the pool holds at a step.
+
+    It starts small, so that a stage begins at once, and fills quickly. From then on a new window
+    replaces the oldest every `steps_per_window` steps.
+    """
+    first, filling_rate = min(size, FIRST_WINDOWS), max(FILLING_RATE, 1 / steps_per_window)
+    filling = min(step, (size - first) / filling_rate)
+    drawn = int(first + filling * filling_rate + (step - filling) / steps_per_window + 1e-6)
+    return range(max(drawn - size, 0), drawn)
 
 
 def frame_crops(pool: Sequence[Window], rng: np.random.Generator, count: int, size: int) -> Tensor:
@@ -62,10 +60,10 @@ def frame_crops(pool: Sequence[Window], rng: np.random.Generator, count: int, si
 
 
 def window_canvas(window: Window, smallest: int, follows_motion: bool) -> LagrangianFrame:
-    """A canvas for the window, at least `smallest` pixels a side."""
+    """The window's Lagrangian frame, at least `smallest` pixels a side."""
     shape = window.past.shape[1:]
     motion = estimate_motion(window.past) if follows_motion else Motion.still(shape)
-    # Set upstream, the canvas takes in rain from beyond the edge, as it must in a forecast.
+    # Set upstream, the frame takes in rain from beyond the edge, as it must in a forecast.
     left, top = (-0.7 * len(window.future) * motion.velocity.mean(axis=(0, 1))).astype(int)
     height, width = (max(n - n % LATTICE, smallest) for n in shape)
     return LagrangianFrame(motion, (top, left), (height, width))

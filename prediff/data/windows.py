@@ -1,4 +1,4 @@
-"""Random, augmented windows of radar frames, read from disk as they are drawn."""
+"""How a random window of radar frames is drawn and augmented."""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from prediff.data.archive import SHORTEST_FUTURE, Run, Split
+from prediff.data.frames import WET_RATE, FrameCache
 from prediff.errors import InputError
 from prediff.geometry.grid import Region
-from prediff.geometry.lagrangian import despeckle
 
 Augmentation = Literal["full", "turns"]
 # Pixel size against the archive's: how often, and how the frames are resampled.
@@ -21,11 +21,11 @@ ZOOMS = {
     2.0: (0.15, cv2.INTER_AREA),
 }
 LONGEST_STEP_MINUTES = 16
-WET_RATE = 0.1
 FULLY_WET_PIXELS = 15_000  # Frames with less rain than this are drawn less often.
 MAX_ATTEMPTS = 2000
 BLIND_SHARE = 0.3  # Archives have few rainy edges from which to learn what drifts in.
-# With so few places to learn from, a network would trust too much in what lies on the ground.
+BLUR_SHARE, BLUR_PIXELS = 0.12, (0.6, 1.5)  # Some producers' fields are smooth.
+# Archives cover few places, so a network would rely too much on echoes fixed to the ground.
 DRIFT_SHARE, DRIFT_PIXELS = 0.3, 4.0
 MAX_BLOCK_LEADS = 15
 
@@ -37,17 +37,26 @@ def block_leads(step_minutes: float) -> int:
 
 @dataclass(frozen=True)
 class Window:
-    """Frames (time, y, x) in mm/h: the `past` ends at the start time."""
+    """A training example: frames before and after a start time.
+
+    Attributes:
+        past: Frames (time, y, x) in mm/h that end at the start time; NaN is unobserved.
+        future: The frames that followed, about an hour of them.
+        step_minutes: The time between frames.
+        pixel_km: The side of a pixel.
+        ground_drift: Pixels a step by which a model should misplace what it knows of the ground.
+    """
 
     past: np.ndarray
     future: np.ndarray
     step_minutes: float
     pixel_km: float
-    ground_drift: tuple[float, ...] = (0, 0)  # pixels a step by which the ground is misplaced
+    ground_drift: tuple[float, ...] = (0, 0)
 
 
 def draw_window(
     split: Split,
+    cache: FrameCache,
     rng: np.random.Generator,
     context_frames: int,
     size: int,
@@ -64,27 +73,27 @@ def draw_window(
         if attempt % 8 == 0:  # Staying with a run at first keeps dry producers in the mix.
             run = split.draw(rng)
         positions, step = _draw_times(run, rng, context_frames, augment)
-        latest = run.series.read(positions[context_frames - 1 : context_frames])[0][0]
-        wet = np.flatnonzero(latest >= WET_RATE)
-        if rng.random() ** 2 < attempt * len(wet) / min(FULLY_WET_PIXELS, 0.1 * latest.size):
+        start, shape = positions[context_frames - 1], run.series.grid.shape
+        enough = min(FULLY_WET_PIXELS, 0.1 * shape[0] * shape[1])
+        if rng.random() ** 2 < attempt * cache.wet_pixels(run.series, start) / enough:
             break
     else:
         raise InputError("the data has almost no rain to learn from; check its units")
-    region = _around(rng.choice(wet), latest.shape, round(size * zoom), rng)
-    frames = np.stack(
-        [_resample(despeckle(f), zoom) for f in run.series.read(positions, region)[0]]
-    )
-    frames, pixel_km = frames[:, :size, :size], run.series.grid.pixel_km * zoom
-    drift = np.zeros(2)
+    wet = np.flatnonzero(cache.read(run.series, [start])[0] >= WET_RATE)
+    region = _around(rng.choice(wet), shape, round(size * zoom), rng)
+    images = [_resample(f, zoom)[:size, :size] for f in cache.read(run.series, positions, region)]
+    pixel_km, drift = run.series.grid.pixel_km * zoom, np.zeros(2)
     if augmentation:
-        frames = np.rot90(frames, int(rng.integers(4)), axes=(1, 2))[
-            :, :: rng.choice([1, -1])
-        ].copy()
+        images = _turn(images, rng)
+    if augment and rng.random() < BLUR_SHARE:
+        sigma = rng.uniform(*BLUR_PIXELS)
+        images = [_blur(image, sigma) for image in images]
+    frames = np.stack(images)
     if augment:
         drift = rng.normal(0, DRIFT_PIXELS, 2) * (rng.random() < DRIFT_SHARE)
-        frames = _vary(frames, rng)
+        _vary_intensity(frames, rng)
         if rng.random() < BLIND_SHARE:
-            frames[:, _blind_area(frames.shape[1:], rng)] = np.nan
+            frames += np.where(_blind_area(frames.shape[1:], rng), np.nan, 0).astype(np.float32)
         # Exact steps and pixel sizes would let the network recognise the producer.
         step, pixel_km = np.array([step, pixel_km]) * rng.lognormal(0, 0.2, 2)
     return Window(frames[:context_frames], frames[context_frames:], step, pixel_km, tuple(drift))
@@ -116,13 +125,32 @@ def _around(pixel: int, shape: tuple[int, ...], size: int, rng: np.random.Genera
 
 
 def _resample(frame: np.ndarray, zoom: float) -> np.ndarray:
+    if zoom == 1:
+        return frame
     return cv2.resize(frame, None, fx=1 / zoom, fy=1 / zoom, interpolation=ZOOMS[zoom][1])
 
 
-def _vary(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Change intensity and contrast as another Z-R relation would."""
+def _turn(images: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+    """One of the eight turns and mirrorings of a square."""
+    transposed, down, across = rng.integers(2), *rng.choice([1, -1], 2)
+    return [(cv2.transpose(image) if transposed else image)[::down, ::across] for image in images]
+
+
+def _blur(image: np.ndarray, sigma: float) -> np.ndarray:
+    """A Gaussian mean of the observed pixels, which leaves the coverage as it was."""
+    seen = np.isfinite(image)
+    total, weight = (
+        cv2.GaussianBlur(each, (0, 0), sigma) for each in (np.fmax(image, 0), seen.astype("f4"))
+    )
+    return np.divide(total, weight, out=np.full_like(total, np.nan), where=seen)
+
+
+def _vary_intensity(frames: np.ndarray, rng: np.random.Generator) -> None:
+    """Change gain and contrast in place, as another Z-R relation would."""
     gain, contrast = np.float32(rng.lognormal(0.05, 0.3)), np.float32(rng.lognormal(0.02, 0.08))
-    return gain * frames**contrast
+    for frame in frames:
+        wet = frame > 0  # Powers of 0 and NaN are slow, and change nothing.
+        frame[wet] = gain * frame[wet] ** contrast
 
 
 def _blind_area(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

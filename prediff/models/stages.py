@@ -31,6 +31,8 @@ class DataConfig:
     pool_windows: PositiveInt = 128
     steps_per_window: PositiveFloat = 4
     validation_batches: PositiveInt = 16
+    workers: NonNegativeInt = 0
+    cache_gb: NonNegativeFloat = 4
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Recipe:
     minutes: PositiveFloat = 60
     seed: NonNegativeInt = 0
     precision: Precision = "auto"
+    optimizer: Literal["muon", "adamw"] = "muon"
     checkpoint_minutes: NonNegativeFloat = 3
     fine_tune_rate: PositiveFloat = 0.2
     accumulation: PositiveInt = 1
@@ -70,6 +73,9 @@ class Recipe:
 @dataclass(frozen=True)
 class Feed:
     """How windows of radar become a stage's batches, all on the CPU.
+
+    Training takes the feed from a CPU copy of the model, made as the stage begins. So `prepare` may
+    use the networks of earlier stages, also in a worker process and when the model is on a GPU.
 
     Attributes:
         prepare: The costly work, done once as a window joins the pool.

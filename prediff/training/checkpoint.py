@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from prediff.atomic import atomic_write
 from prediff.errors import InputError
 from prediff.models.migration import from_version_1
+from prediff.training.optimizers import make_optimizers
 
 FORMAT_VERSION = 2
 
@@ -21,17 +22,19 @@ FORMAT_VERSION = 2
 @dataclass
 class Progress:
     step: int = 0
+    skipped: int = 0  # batches whose gradient was not finite
     seconds: float = 0.0
     finished: bool = False
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-@dataclass
 class TrainingState:
-    network: nn.Module
-    average: EMAModel
-    optimizers: list[torch.optim.Optimizer]
-    progress: Progress = field(default_factory=Progress)
+    """A network with its averaged weights, its optimisers and its progress."""
+
+    def __init__(self, network: nn.Module, optimizer: str, weight_decay: float) -> None:
+        self.network, self.progress, self._weight_decay = network, Progress(), weight_decay
+        self.average = EMAModel(network.parameters(), decay=0.9995, foreach=True)
+        self.optimizers = make_optimizers(network, optimizer, weight_decay)
 
     def save(self, path: Path) -> None:
         tensors = self._weights() | {
@@ -64,6 +67,10 @@ class TrainingState:
             raise InputError(f"{path}: cannot resume from this checkpoint ({error})") from error
         for name, tensor in weights.items():
             tensor.copy_(stored[name])
+        # A stage keeps the optimiser that it began with, which older runs' configs do not name.
+        had_muon = any(name.startswith("optimizer/Muon/") for name in stored)
+        optimizer = "muon" if had_muon else "adamw"
+        self.optimizers = make_optimizers(self.network, optimizer, self._weight_decay)
         states = self._optimizer_states()
         for name, tensor in stored.items():
             prefix, slash, key = name.rpartition("/")

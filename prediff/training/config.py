@@ -16,12 +16,17 @@ SHIPPED_CONFIGS = next(p for p in (_PACKAGE / "configs", _PACKAGE.parent / "conf
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """Read a YAML file or a shipped config, then apply overrides such as "denoiser.steps=100"."""
-    shipped = {path.stem: path for path in sorted(SHIPPED_CONFIGS.glob("*.yaml"))}
-    path = Path(name) if Path(name).is_file() else shipped.get(str(name))
-    if path is None:
-        raise InputError(f"{name}: no such config file; the shipped ones are {', '.join(shipped)}")
-    values = parse_yaml(path.read_bytes(), path) or {}
+    """Read a training config.
+
+    Args:
+        name: A YAML file, or the name of a shipped config such as "default". Its key `extends`
+            may name another of either kind, whose values it is laid over.
+        overrides: Changes such as "denoiser.steps=100".
+
+    Example:
+        `load_config("default", ["minutes=30", "data.workers=2"])`
+    """
+    values = _read(name, Path(), ())
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -30,9 +35,25 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         for part in reversed(key.split(".")):
             change = {part: change}
         values = _merge(values, change)
-    kind = values.get("kind", "flow") if isinstance(values, dict) else "flow"
-    defaults = model_family(str(kind)).default_recipe(values if isinstance(values, dict) else {})
+    defaults = model_family(str(values.get("kind", "flow"))).default_recipe(values)
     return validate(type(defaults), _merge(asdict(defaults), values), name)
+
+
+def _read(name: str | Path, folder: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
+    """A config's values over those of the configs that it extends."""
+    shipped = {path.stem: path for path in sorted(SHIPPED_CONFIGS.glob("*.yaml"))}
+    path = folder / name if (folder / name).is_file() else shipped.get(str(name))
+    if path is None:
+        asked = f"{extending[-1]}: extends {name}" if extending else name
+        raise InputError(f"{asked}: no such config file; the shipped ones are {', '.join(shipped)}")
+    if any(path.samefile(each) for each in extending):
+        raise InputError(f"{path}: extends itself")
+    values = parse_yaml(path.read_bytes(), path) or {}
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: a config holds keys and values, such as 'minutes: 30'")
+    if parent := values.pop("extends", None):
+        return _merge(_read(str(parent), path.parent, (*extending, path)), values)
+    return values
 
 
 def _merge(base: Any, change: Any) -> Any:

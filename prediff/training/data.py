@@ -1,41 +1,74 @@
-"""The training and validation data that a config asks for."""
+"""The data that a recipe asks for, and the record of it that a model folder keeps."""
 
 import logging
-from datetime import date
+from collections.abc import Iterator
+from typing import Any
 
-from prediff.data.archive import Split, open_archive, split_by_date
-from prediff.data.sevir.archive import SevirArchive
-from prediff.errors import InputError
-from prediff.io.readers.files import Paths, existing_paths
-from prediff.models.stages import DataConfig
+import numpy as np
+
+from prediff.data.archive import Split
+from prediff.data.datasets import RadarWindows, SevirWindows, Windows
+from prediff.io.readers.files import Paths
+from prediff.models.base import Model
+from prediff.models.stages import Recipe
 
 logger = logging.getLogger(__name__)
+MOST_NOVELTY_WINDOWS = 600
 
 
-def open_splits(
-    data: DataConfig, paths: Paths, context_frames: int
-) -> tuple[Split, Split, list[date]]:
-    """Training and validation runs, and the dates held out. SEVIR has its published split."""
-    held_out = list[date]()
-    if data.protocol == "radar":
-        training, validation, held_out = split_by_date(
-            open_archive(paths, data.units, data.variable),
-            context_frames,
-            data.validation_dates,
-            data.validation_share,
-        )
+def open_windows(
+    recipe: Recipe, paths: Paths, context_frames: int, reading: dict[str, Any]
+) -> Windows:
+    """The training windows. Radar is split by date, and SEVIR has its published split."""
+    data = recipe.data
+    options: dict[str, Any] = {
+        "context_frames": context_frames,
+        "pixels": data.window_pixels,
+        "augmentation": data.augmentation,
+        "cache_gb": data.cache_gb,
+    }
+    if data.protocol != "radar":
+        windows: Windows = SevirWindows(paths, data.protocol, **options)
     else:
-        roots = existing_paths(paths)
-        training, validation = (
-            Split.balanced(
-                [run for root in roots for run in SevirArchive(root, data.protocol, split).runs()]
-            )
-            for split in ("train", "validation")
+        windows = RadarWindows(
+            paths,
+            validation_dates=data.validation_dates,
+            validation_share=data.validation_share,
+            reading={"units": data.units, "variable": data.variable} | reading,
+            **options,
         )
-        if not training.runs:
-            raise InputError(f"{roots[0]}: holds no events of SEVIR's training split")
-    if not validation.runs:
+    if not (dates := windows.validation.dates):
         logger.warning("no dates are held out, so there is no validation loss")
-    elif held_out:
-        logger.info("validating on %s", ", ".join(map(str, held_out)))
-    return training, validation, held_out
+    elif data.protocol == "radar":
+        logger.info("validating on %s", ", ".join(map(str, dates)))
+    return windows
+
+
+def describe_data(windows: Windows, base: dict[str, Any]) -> dict[str, Any]:
+    """The dates and credits of what was trained on, with those in a base model's record."""
+    credits = [*base.get("data", ())] + [
+        run.series._frames[position][0][0].credit
+        for run in windows.split.runs
+        for position in run.positions
+    ]
+    distinct = {tuple(credit.items()) for credit in credits if credit}
+    return {
+        "training_dates": sorted({*map(str, windows.dates), *base.get("training_dates", ())}),
+        "validation_dates": [str(day) for day in windows.validation.dates],
+        "data": [dict(credit) for credit in sorted(distinct)],
+    }
+
+
+def fit_novelty(model: Model, windows: Windows, recipe: Recipe) -> None:
+    """The detector's limit comes from holding out each producer, or else each third of the runs."""
+    rng, runs = np.random.default_rng(recipe.seed), windows.split.runs
+    producers = sorted({run.producer for run in runs})
+    groups = [[run for run in runs if run.producer == name] for name in producers]
+    if len(groups) < 3:
+        groups = [runs[first::3] or runs for first in range(3)]
+    count = -(-min(4 * recipe.data.pool_windows, MOST_NOVELTY_WINDOWS) // len(groups))
+
+    def pasts(split: Split) -> Iterator[np.ndarray]:
+        return (windows.draw(split, rng).past for _ in range(count))
+
+    model.novelty.fit(model.features, [pasts(Split.balanced(group)) for group in groups])

@@ -1,213 +1,193 @@
 """The training loop that every stage shares."""
 
+import copy
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from accelerate import Accelerator
-from diffusers.training_utils import EMAModel
+from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
+from prediff.data.datasets import Windows
 from prediff.errors import InputError
-from prediff.hardware import has_fast_bfloat16
-from prediff.models.stages import Schedule
+from prediff.hardware import seeded, uses_bfloat16
+from prediff.models.base import Model
+from prediff.models.stages import Recipe, Schedule, Stage
 from prediff.progress import progress_bar
+from prediff.training.batches import PreparedWindows
 from prediff.training.checkpoint import Progress, TrainingState
 
 logger = logging.getLogger(__name__)
 MAX_BAD_BATCHES = 20
 WARMUP_STEPS = 50
-
-
-@dataclass(frozen=True)
-class Job:
-    """`batches(rng)` yields for ever; `validation()` gives the same batches each time.
-
-    `finish` sees the final weights before they are saved, so what it measures survives a resume.
-    """
-
-    name: str
-    network: nn.Module
-    objective: Callable[[Any], dict[str, Tensor]]
-    batches: Callable[[np.random.Generator], Iterator[Any]]
-    validation: Callable[[], Sequence[Any]]
-    schedule: Schedule
-    seconds: float
-    finish: Callable[[], None]
+FINISH_BATCHES = 32
 
 
 class _Objective(nn.Module):
     """Lets accelerate wrap the whole loss, to share its gradients."""
 
-    def __init__(self, stage: Job, bfloat16: bool) -> None:
+    def __init__(self, stage: Stage, device: torch.device, bfloat16: bool) -> None:
         super().__init__()
-        self.network, self.objective, self.autocasts = stage.network, stage.objective, bfloat16
+        self.network, self.loss = stage.network, stage.loss
+        self.device, self.autocasts = device, bfloat16
 
     def forward(self, batch: Any) -> dict[str, Tensor]:
-        device = next(self.network.parameters()).device
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.autocasts):
-            return self.objective(batch)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocasts):
+            return self.loss(batch)
 
 
-def fit(
-    stage: Job,
-    accelerator: Accelerator,
-    checkpoint: Path,
-    *,
-    seed: int,
-    bfloat16: bool,
-    accumulation: int,
-    checkpoint_seconds: float,
-    on_checkpoint: Callable[[Progress], None],
-) -> Progress:
-    """Train, from `checkpoint` if it exists, and leave the averaged weights in the network.
+class StageTrainer:
+    """Trains one stage for `minutes`, or for its schedule's steps if those end sooner.
 
-    A step averages `accumulation` batches from each process. Each of those has a numbered random
-    stream of its own, so the result depends on their total and not on how they are shared out.
+    A step averages `recipe.accumulation` batches from each process. The result depends on their
+    total, and not on how they are shared out.
     """
-    network = stage.network.requires_grad_(True)
-    average = EMAModel(network.parameters(), decay=0.9995)
-    state = TrainingState(network, average, _optimizers(stage, accelerator.device))
-    if checkpoint.exists():
-        state.load(checkpoint)
-    progress = state.progress
-    first = accelerator.process_index * accumulation
-    streams = [
-        _seeded_batches(stage, [seed, progress.step, number])  # Data after a resume is new.
-        for number in range(first, first + accumulation)
-    ]
-    objective = accelerator.prepare(_Objective(stage, bfloat16))
 
-    started, saved_at = time.monotonic() - progress.seconds, progress.seconds
-    recent: list[dict[str, float]] = []
-    done, bad_batches = _share_done(progress, stage), 0
-    with progress_bar(stage.name) as show:
-        while not progress.finished:
-            terms = _step(objective, streams, state, stage, accelerator, done)
-            bad_batches = 0 if terms else bad_batches + 1
-            if bad_batches >= MAX_BAD_BATCHES:
-                raise InputError(
-                    f"{stage.name}: the loss is not finite; lower learning_rate and use --resume"
-                )
-            if not terms:
-                continue
-            recent.append(terms)
-            progress.step += 1
-            elapsed = torch.tensor(time.monotonic() - started, device=accelerator.device)
-            progress.seconds = float(accelerator.reduce(elapsed, "mean"))
-            done = _share_done(progress, stage)
-            progress.finished = done >= 1
-            show(done)
-            if progress.finished:
-                average.copy_to(network.parameters())
-                stage.finish()
-            if progress.finished or progress.seconds - saved_at >= checkpoint_seconds:
-                _record(state, recent, _validate(objective, state, stage), stage.name)
-                recent, saved_at = [], progress.seconds
-                if accelerator.is_main_process:
-                    state.save(checkpoint)
-                    on_checkpoint(progress)
-    average.copy_to(network.parameters())
-    network.eval().requires_grad_(False)
-    accelerator.free_memory()
-    return progress
-
-
-def _share_done(progress: Progress, stage: Job) -> float:
-    return max(progress.seconds / stage.seconds, progress.step / (stage.schedule.steps or np.inf))
-
-
-def _seeded_batches(stage: Job, seed: list[int]) -> Iterator[Any]:
-    """Each batch seeds the noise and dropout of the pass that follows."""
-    rng = np.random.default_rng([*seed, *stage.name.encode()])
-    for batch in stage.batches(rng):
-        torch.manual_seed(rng.integers(2**62))
-        yield batch
-
-
-def _optimizers(stage: Job, device: torch.device) -> list[torch.optim.Optimizer]:
-    """Muon for the weight matrices, which it trains faster, and AdamW for the rest."""
-    matrices: list[Tensor] = []
-    others: list[Tensor] = []
-    for parameter in stage.network.parameters():
-        is_matrix = parameter.ndim == 2 and min(parameter.shape) >= 32
-        # Muon computes in bfloat16 whatever the hardware.
-        (matrices if is_matrix and has_fast_bfloat16(device) else others).append(parameter)
-    decay = stage.schedule.weight_decay
-    optimizers: list[torch.optim.Optimizer] = [
-        torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=decay, fused=True)
-    ]
-    if matrices:
-        optimizers.append(
-            torch.optim.Muon(matrices, weight_decay=decay, adjust_lr_fn="match_rms_adamw")
+    def __init__(
+        self,
+        stage: Stage,
+        model: Model,
+        recipe: Recipe,
+        windows: Windows,
+        accelerator: Accelerator,
+        *,
+        minutes: float,
+        rate_factor: float,
+    ) -> None:
+        self.stage, self.recipe, self.accelerator = stage, recipe, accelerator
+        self.schedule: Schedule = getattr(recipe, stage.name)
+        self.device, self.seconds = model.device, 60 * minutes
+        self.learning_rate = rate_factor * self.schedule.learning_rate
+        on_cpu = copy.deepcopy(model).cpu()
+        training = windows.replace(seed=(recipe.seed, *stage.name.encode()))
+        self.training = PreparedWindows(training, on_cpu, recipe, stage.name)
+        self.held_out = PreparedWindows(
+            windows.validation.replace(seed=0), on_cpu, recipe, stage.name
         )
-    return optimizers
+        network = stage.network.requires_grad_(True)
+        self.state = TrainingState(network, recipe.optimizer, self.schedule.weight_decay)
+        bfloat16 = uses_bfloat16(recipe.precision, self.device)
+        self.objective = accelerator.prepare(_Objective(stage, self.device, bfloat16))
 
+    def fit(self, checkpoint: Path, on_checkpoint: Callable[[Progress], None]) -> Progress:
+        """Train, from `checkpoint` if it exists, and leave the averaged weights in the network."""
+        state, name, accelerator = self.state, self.stage.name, self.accelerator
+        if checkpoint.exists():
+            state.load(checkpoint)
+        progress, each = state.progress, self.recipe.accumulation
+        batches = self.training.batches(
+            progress.step + progress.skipped,
+            range(accelerator.process_index * each, (accelerator.process_index + 1) * each),
+            accelerator.num_processes * each,
+            self.recipe.data.workers,
+        )
+        started, saved_at = time.monotonic() - progress.seconds, progress.seconds
+        recent: list[dict[str, float]] = []
+        with progress_bar(name) as show, closing(batches):
+            while not progress.finished:
+                recent.append(self._step(batches))
+                elapsed = torch.tensor(time.monotonic() - started, device=self.device)
+                progress.seconds = float(accelerator.reduce(elapsed, "mean"))
+                progress.finished = self._share_done >= 1
+                show(self._share_done)
+                if progress.finished:
+                    self._finish()
+                due = progress.seconds - saved_at >= 60 * self.recipe.checkpoint_minutes
+                if progress.finished or due:
+                    self._record(recent, self._validate())
+                    recent, saved_at = [], progress.seconds
+                    if accelerator.is_main_process:
+                        state.save(checkpoint)
+                        on_checkpoint(progress)
+        state.average.copy_to(state.network.parameters())
+        state.network.eval().requires_grad_(False).zero_grad()
+        accelerator.free_memory()
+        return progress
 
-def _step(
-    objective: nn.Module,
-    streams: Sequence[Iterator[Any]],
-    state: TrainingState,
-    stage: Job,
-    accelerator: Accelerator,
-    done: float,
-) -> dict[str, float]:
-    """One update. A batch with a non-finite gradient changes nothing and gives no terms."""
-    state.network.train().zero_grad()
-    means: dict[str, float] = defaultdict(float)
-    for stream in streams:
-        with nullcontext() if stream is streams[-1] else accelerator.no_sync(objective):
-            terms = objective(next(stream))
-            accelerator.backward(terms["loss"] / len(streams))
-        for name, term in terms.items():
-            means[name] += term.item() / len(streams)
-    if not nn.utils.clip_grad_norm_(state.network.parameters(), 1.0).isfinite():
-        logger.warning("%s: skipped a batch with a non-finite loss", stage.name)
-        return {}
-    factor = min((state.progress.step + 1) / WARMUP_STEPS, 1, 0.02 + (1 - done) / 0.7)
-    for optimizer in state.optimizers:
-        for group in optimizer.param_groups:
-            group["lr"] = stage.schedule.learning_rate * factor
-        optimizer.step()
-    state.average.step(state.network.parameters())
-    return means
+    @property
+    def _share_done(self) -> float:
+        progress = self.state.progress
+        return max(progress.seconds / self.seconds, progress.step / (self.schedule.steps or np.inf))
 
+    def _step(self, batches: Iterator[list[tuple[Any, int]]]) -> dict[str, float]:
+        """One update. Batches with a non-finite gradient are passed over."""
+        state, progress = self.state, self.state.progress
+        for _ in range(MAX_BAD_BATCHES):
+            terms = self._backward(next(batches))
+            if nn.utils.clip_grad_norm_(state.network.parameters(), 1.0).isfinite():
+                break
+            logger.warning("%s: skipped a batch with a non-finite loss", self.stage.name)
+            progress.skipped += 1
+        else:
+            raise InputError(
+                f"{self.stage.name}: the loss is not finite; lower learning_rate and use --resume"
+            )
+        factor = min((progress.step + 1) / WARMUP_STEPS, 1, 0.02 + (1 - self._share_done) / 0.7)
+        for optimizer in state.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = self.learning_rate * factor
+            optimizer.step()
+        state.average.step(state.network.parameters())
+        progress.step += 1
+        return terms
 
-@torch.no_grad()
-def _validate(objective: nn.Module, state: TrainingState, stage: Job) -> list[dict[str, float]]:
-    """The averaged weights' loss, with the same noise each time."""
-    parameters = list(state.network.eval().parameters())
-    state.average.store(parameters)
-    state.average.copy_to(parameters)
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        terms = [objective(batch) for batch in stage.validation()]
-    state.average.restore(parameters)
-    return [{name: term.item() for name, term in each.items()} for each in terms]
+    def _backward(self, batches: list[tuple[Any, int]]) -> dict[str, float]:
+        self.state.network.train().zero_grad()
+        means: dict[str, float] = defaultdict(float)
+        for number, (batch, seed) in enumerate(batches, 1):
+            last = number == len(batches)
+            sharing = nullcontext() if last else self.accelerator.no_sync(self.objective)
+            with sharing, seeded(seed, self.device):
+                terms = self.objective(send_to_device(batch, self.device))
+                self.accelerator.backward(terms["loss"] / len(batches))
+            for name, term in terms.items():
+                means[name] += term.item() / len(batches)
+        return means
 
+    def _finish(self) -> None:
+        """Comes before the last checkpoint, so that what the stage measures survives a resume."""
+        self.state.average.copy_to(self.state.network.eval().parameters())
+        batches = islice(self.training.batches(), FINISH_BATCHES)
+        with seeded(0, self.device):
+            self.stage.finish(send_to_device(batch, self.device) for [(batch, _)] in batches)
 
-def _record(
-    state: TrainingState,
-    training: list[dict[str, float]],
-    validation: list[dict[str, float]],
-    name: str,
-) -> None:
-    values = defaultdict(list)
-    for prefix, batches in (("", training), ("validation_", validation)):
-        for terms in batches:
-            for key, term in terms.items():
-                values[prefix + key].append(term)
-    progress = state.progress
-    row = {key: float(np.mean(terms)) for key, terms in values.items()}
-    progress.history.append({"step": progress.step, "minutes": progress.seconds / 60, **row})
-    losses = ", ".join(
-        f"{key.replace('_', ' ')} {row[key]:.4f}" for key in row if key.endswith("loss")
-    )
-    logger.info("%s: step %d, %.1f min, %s", name, progress.step, progress.seconds / 60, losses)
+    @cached_property
+    def _validation_batches(self) -> list[tuple[Any, int]]:
+        count = self.recipe.data.validation_batches if self.held_out.windows.split.runs else 0
+        return [batch for [batch] in islice(self.held_out.batches(), count)]
+
+    @torch.no_grad()
+    def _validate(self) -> list[dict[str, float]]:
+        """The averaged weights' loss, with the same batches and noise each time."""
+        average, parameters = self.state.average, list(self.state.network.eval().parameters())
+        average.store(parameters)
+        average.copy_to(parameters)
+        losses = []
+        for batch, seed in self._validation_batches:
+            with seeded(seed, self.device):
+                terms = self.objective(send_to_device(batch, self.device))
+            losses.append({name: term.item() for name, term in terms.items()})
+        average.restore(parameters)
+        return losses
+
+    def _record(self, training: list[dict[str, float]], validation: list[dict[str, float]]) -> None:
+        values = defaultdict(list)
+        for prefix, batches in (("", training), ("validation_", validation)):
+            for terms in batches:
+                for key, term in terms.items():
+                    values[prefix + key].append(term)
+        progress = self.state.progress
+        step, minutes = progress.step, progress.seconds / 60
+        row = {key: float(np.mean(terms)) for key, terms in values.items()}
+        progress.history.append({"step": step, "minutes": minutes, **row})
+        losses = (f"{key.replace('_', ' ')} {row[key]:.4f}" for key in row if key.endswith("loss"))
+        logger.info("%s: step %d, %.1f min, %s", self.stage.name, step, minutes, ", ".join(losses))

@@ -11,7 +11,7 @@ import torch
 import prediff
 from prediff import InputError, load_config
 from prediff.data.archive import open_archive, split_by_date
-from prediff.data.windows import draw_window
+from prediff.data.datasets import RadarWindows
 from prediff.models.flow import distillation
 from prediff.models.flow import losses as flow
 from prediff.models.flow import losses as objectives
@@ -71,8 +71,7 @@ def test_no_frame_of_a_validation_date_is_trained_on(archive):
 @pytest.fixture
 def batch(archive, model):
     rng = np.random.default_rng(0)
-    split = split_by_date(open_archive(archive), 4, [], 0)[0]
-    window = draw_window(split, rng, 4, 64, None)
+    window = RadarWindows(archive, pixels=64, augmentation=None)[0]
     return latent_crops([encode_window(window, model.model.autoencoder, 64)], rng, 12, 64)
 
 
