@@ -1,6 +1,8 @@
-"""A light variational autoencoder for radar frames, and its losses."""
+"""Two light variational autoencoders for radar: of frames, and of how the newest one changes."""
 
 from prediff_autoencoder.adversarial import PatchCritic, adversarial_losses
+from prediff_autoencoder.deformation import Basis, DeformationAutoencoder, render
+from prediff_autoencoder.displacement import measure_displacement
 from prediff_autoencoder.loss import autoencoder_loss
 from prediff_autoencoder.model import AutoencoderConfig, RadarAutoencoder
 from prediff_autoencoder.scale import MAX_RATE, from_log_rain, to_log_rain
@@ -8,10 +10,14 @@ from prediff_autoencoder.scale import MAX_RATE, from_log_rain, to_log_rain
 __all__ = [
     "MAX_RATE",
     "AutoencoderConfig",
+    "Basis",
+    "DeformationAutoencoder",
     "PatchCritic",
     "RadarAutoencoder",
     "adversarial_losses",
     "autoencoder_loss",
     "from_log_rain",
+    "measure_displacement",
+    "render",
     "to_log_rain",
 ]

@@ -1,6 +1,7 @@
 """The autoencoder: each 4x4 block of pixels becomes one latent vector."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -14,8 +15,21 @@ BLOCK = 4
 
 @dataclass(frozen=True)
 class AutoencoderConfig:
+    """The size of an autoencoder.
+
+    Attributes:
+        latent_channels: Channels of a latent.
+        width: Hidden channels of the encoder and decoder.
+        kind: "frame" for `RadarAutoencoder`, or "deformation" for `DeformationAutoencoder`.
+    """
+
     latent_channels: int = 8
     width: int = 48
+    kind: Literal["frame", "deformation"] = "frame"
+
+    def __post_init__(self) -> None:
+        if self.kind == "deformation" and self.latent_channels < 4:
+            raise ValueError("a deformation autoencoder needs at least 4 latent_channels")
 
 
 class RadarAutoencoder(nn.Module):

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from prediff.geometry.boxes import Box
 
+JITTER = 2e-5  # keeps the correlations of close leads positive definite
 UPSAMPLING_GAIN = 1.08  # More than makes up for interpolation, giving a variance of about 1.1.
 
 
@@ -25,14 +26,13 @@ class Octaves:
 
     Attributes:
         amplitudes: Each layer's standard deviation, (octave, channel).
-        clocks: (octave, batch, lead, channel). Two leads of a layer have the correlation
-            exp(-|difference of their clocks|).
+        correlations: Between each layer's leads, (octave, batch, channel, lead, lead).
         first_stream: Tells these layers' random streams from those of other channels.
         square: White noise is drawn in squares of this many cells a side.
     """
 
     amplitudes: Tensor
-    clocks: Tensor
+    correlations: Tensor
     first_stream: int = 0
     square: int = 32
 
@@ -47,13 +47,13 @@ class Noise:
     """
 
     def __init__(self, parts: Sequence[Octaves], box: Box) -> None:
-        self._parts, self._boxes, self._device = parts, [box], parts[0].clocks.device
+        self._parts, self._boxes, self._device = parts, [box], parts[0].amplitudes.device
         for _ in range(max(len(part.amplitudes) for part in parts) - 1):
             # With the neighbours that interpolation reads, no value depends on where the box ends.
             self._boxes.append(self._boxes[-1].snapped(2).grown(4).coarsened(2))
         self._layers = [(part, octave) for part in parts for octave in range(len(part.amplitudes))]
         self._shapes = [
-            (part.clocks.shape[2], *self._boxes[octave].shape, part.amplitudes.shape[1])
+            (part.correlations.shape[-1], *self._boxes[octave].shape, part.amplitudes.shape[1])
             for part, octave in self._layers
         ]
         self._sizes = [math.prod(shape) for shape in self._shapes]
@@ -68,16 +68,17 @@ class Noise:
         for (part, octave), layer in zip(self._layers, self._split(white), strict=True):
             for stream, values in zip(streams, layer, strict=True):
                 key = (*stream, part.first_stream + octave)
-                _fill_by_squares(values, key, self._boxes[octave], part.square)
+                anchored_normals(values, key, self._boxes[octave], part.square)
         return white
 
     def colour(self, white: Tensor) -> Tensor:
         """The noise of `white` (batch, value). This is linear, and differentiable."""
         layers = iter(self._split(white))
-        channels = [
-            self._summed([_lasting(next(layers), *each) for each in zip(*pair, strict=True)])
-            for pair in ((part.amplitudes, part.clocks) for part in self._parts)
-        ]
+        with torch.autocast(self._device.type, enabled=False):
+            channels = [
+                self._summed([_mixed(next(layers), factor) for factor in _factors(part)])
+                for part in self._parts
+            ]
         return torch.cat(channels, dim=-1) if len(channels) > 1 else channels[0]
 
     def _split(self, white: Tensor) -> list[Tensor]:
@@ -107,11 +108,12 @@ def intensity_noise(minutes: Tensor, box: Box, channels: int, spread: float = 1)
         channels: How many channels it has.
         spread: Scales the first channel.
     """
-    shares, lasting = minutes.new_tensor(INTENSITY_SCALES).T[:, :, None]
-    parts = [Octaves(spread * shares.sqrt(), minutes[..., None] / lasting[:, None, None], 1)]
+    apart = (minutes[:, :, None] - minutes[:, None]).abs()[None, :, None]
+    shares, lasting = minutes.new_tensor(INTENSITY_SCALES).T
+    correlations = (-apart / lasting[:, None, None, None, None]).exp()
+    parts = [Octaves(spread * shares.sqrt()[:, None], correlations, first_stream=1)]
     if channels > 1:
-        clocks = minutes[None, ..., None] / DETAIL_MINUTES
-        parts.append(Octaves(minutes.new_ones(1, channels - 1), clocks))
+        parts.append(Octaves(minutes.new_ones(1, channels - 1), (-apart / DETAIL_MINUTES).exp()))
     return Noise(parts, box)
 
 
@@ -126,18 +128,20 @@ def seeded_generator(stream: tuple[int, ...], device: torch.device) -> torch.Gen
     return torch.Generator(device).manual_seed(int.from_bytes(key.digest()))
 
 
-def _lasting(white: Tensor, amplitude: Tensor, clock: Tensor) -> Tensor:
-    """White noise made autoregressive along its leads, (batch, lead, row, column, channel)."""
-    memory = (-clock.diff(dim=1)).exp()[:, :, None, None]
-    fresh = F.pad((1 - memory.square()).clamp_min(1e-6).sqrt(), (0, 0) * 3 + (1, 0), value=1)
-    first, *later = (white * (fresh * amplitude)).unbind(1)
-    leads = [first]
-    for innovation, kept in zip(later, memory.unbind(1), strict=True):
-        leads.append(torch.addcmul(innovation, leads[-1], kept))
-    return torch.stack(leads, dim=1)
+def _factors(part: Octaves) -> Tensor:
+    """Lower triangular, so that a lead's noise never depends on later leads."""
+    jitter = JITTER * torch.eye(part.correlations.shape[-1], device=part.amplitudes.device)
+    factors = torch.linalg.cholesky_ex(part.correlations + jitter).L
+    return factors * part.amplitudes[:, None, :, None, None]
 
 
-def _fill_by_squares(values: Tensor, stream: tuple[int, ...], box: Box, side: int) -> None:
+def _mixed(white: Tensor, factor: Tensor) -> Tensor:
+    """Mix the leads of (batch, lead, row, column, channel) by (batch, channel, lead, lead)."""
+    mixed = factor @ white.flatten(2, 3).permute(0, 3, 1, 2)
+    return mixed.permute(0, 2, 3, 1).unflatten(2, white.shape[2:4])
+
+
+def anchored_normals(values: Tensor, stream: tuple[int, ...], box: Box, side: int) -> None:
     """Fill (lead, row, column, channel) with normals, each square from a stream of its own."""
     squares, shape = box.coarsened(side), (len(values), side, side, values.shape[-1])
     for row, column in product(

@@ -23,6 +23,11 @@ class LagrangianFrame:
     origin: tuple[int, int]
     shape: tuple[int, int]
 
+    @property
+    def box(self) -> Box:
+        top, left = self.origin
+        return Box(top, left, top + self.shape[0], left + self.shape[1])
+
     def align_past(self, frames: np.ndarray) -> np.ndarray:
         """Frames that end at the start time, each moved on to where its rain is by then."""
         return self._align(frames[::-1], -(len(frames) - 1))[::-1]

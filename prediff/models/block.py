@@ -97,6 +97,7 @@ class Block:
         self._motion = motion = advection.motion
         margin = int(geometry.context_frames * np.abs(motion.velocity).max())
         self.source = (area | box).grown(margin).snapped(LATTICE) & grid
+        self._origins: dict[Box, Tensor] = {}
         self.part = area.within(whole)
         origin = area.within(self.source).origin
         self.frame = LagrangianFrame(motion.crop(self.source), origin, area.shape)
@@ -145,6 +146,19 @@ class Block:
                     image = F.pad(image[None], sides, mode="replicate")
                 images.append(finish(image.flatten().gather(0, places.flatten()), lead))
         return torch.stack(images).reshape(len(fields), *self._nearest.shape)
+
+    def origins(self, box: Box) -> Tensor:
+        """Where on the frame each lattice cell of a box has its rain, for `F.grid_sample`.
+
+        The result is (lead, row, column, 2), as x and y from -1 to 1.
+        """
+        if box not in self._origins:
+            rows, columns = (np.arange(0, size, LATTICE) + LATTICE / 2 for size in box.shape)
+            centres = np.dstack(np.meshgrid(columns, rows)) + box.within(self._area).origin[::-1]
+            places = centres + self._motion.trace(box.origin, box.shape, -self.leads)[1:]
+            places = (places * 2 / self.frame.shape[::-1] - 1).astype(np.float32)
+            self._origins[box] = torch.from_numpy(places).to(self.device)
+        return self._origins[box]
 
     def reaching(self, pixels: Tensor) -> Tensor:
         """Which pixels of the Lagrangian frame pass over a mask (y, x) of the box, at any lead."""

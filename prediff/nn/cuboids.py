@@ -8,7 +8,9 @@ from einops import rearrange
 from torch import Tensor
 
 Strategy = Literal["local", "dilated"]
-Pattern = Literal["axial", "divided", "time_window", "shifted_windows", "local_dilated"]
+Pattern = Literal[
+    "axial", "divided", "time_window", "frame_windows", "shifted_windows", "local_dilated"
+]
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ def pattern_cuboids(pattern: Pattern, window: int = 4) -> tuple[Cuboid, ...]:
             return time, Cuboid((1, None, None))
         case "time_window":
             return time, Cuboid(space)
+        case "frame_windows":
+            return Cuboid(space), Cuboid(space, shift=(0, half, half))
         case "shifted_windows":
             return Cuboid((2, window, window)), Cuboid((2, window, window), shift=(1, half, half))
         case "local_dilated":

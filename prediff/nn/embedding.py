@@ -21,8 +21,10 @@ def scale_features(step_minutes: Tensor, pixel_km: Tensor) -> tuple[Tensor, Tens
     return step, torch.stack([(step / 8).log(), pixel_km.clamp(0.5, 4).log()], dim=-1)
 
 
-def lead_features(step_minutes: Tensor, scales: Tensor, leads: int) -> Tensor:
-    count = torch.arange(1.0, leads + 1, device=scales.device).expand(len(scales), -1)
+def lead_features(step_minutes: Tensor, scales: Tensor, leads: int | Tensor) -> Tensor:
+    """(batch, lead, 1, 1, 6), for the first `leads` steps or for steps counted in (batch, lead)."""
+    count = torch.arange(1.0, leads + 1, device=scales.device) if isinstance(leads, int) else leads
+    count = count.expand(len(scales), -1)
     hours = count * step_minutes[:, None] / 60
     timing = torch.stack([count.log() - 1, 2 / count - 1, hours.log() + 1, 2 * hours - 1], dim=-1)
-    return torch.cat([timing, scales[:, None].expand(-1, leads, -1)], dim=-1)[:, :, None, None]
+    return torch.cat([timing, scales[:, None].expand(*count.shape, -1)], dim=-1)[:, :, None, None]

@@ -39,8 +39,8 @@ class Level:
         return self.heads or max(self.width // HEAD_WIDTH, 1)
 
 
-def merge_patches(tokens: Tensor) -> Tensor:
-    return rearrange(tokens, "... (h a) (w b) c -> ... h w (a b c)", a=2, b=2)
+def merge_patches(tokens: Tensor, side: int = 2) -> Tensor:
+    return rearrange(tokens, "... (h a) (w b) c -> ... h w (a b c)", a=side, b=side)
 
 
 def split_patches(tokens: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
-"""Training batches of latents, from windows that are encoded once as they join the pool."""
+"""Training batches of the flow family: observations and the future, on the Lagrangian frame."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -10,73 +11,134 @@ from torch import Tensor
 
 from prediff.data.pool import Pooled, choose_crops, window_canvas
 from prediff.data.windows import Window
-from prediff.diffusion.noise import intensity_noise, lead_minutes
 from prediff.geometry.boxes import Box
-from prediff.geometry.motion import LATTICE, Motion
-from prediff.models.flow.conditioning import ground_fields, latent_coverage, observe
+from prediff.geometry.motion import LATTICE, Motion, to_lattice
+from prediff.models.flow.conditioning import ground_fields, observe, observed_share
 from prediff.models.flow.context import Observations
-from prediff_autoencoder import MAX_RATE, RadarAutoencoder
+from prediff.models.stages import Feed, Schedule
+from prediff_autoencoder import MAX_RATE
+
+if TYPE_CHECKING:
+    from prediff.models.flow.space import LatentSpace
 
 FRAME_DROPOUT = 0.06  # teaches the network to do without an older frame
 
 
 class Batch(NamedTuple):
-    """Observations and the future that followed, on the moving canvas."""
+    """Observations and what followed.
+
+    Attributes:
+        observed: The denoiser's input.
+        rates: The future (batch, lead, y, x) in mm/h, NaN where not observed.
+        displacement: As `LatentSpace.displacement` gives it, if the stage encodes.
+        latest: The newest frame's mean rain (batch,) in mm/h.
+    """
 
     observed: Observations
-    latents: Tensor  # (batch, lead, row, column, channel)
-    seen: Tensor  # (batch, lead, row, column, 1): 1 where all of a latent's pixels were observed
-    rates: Tensor  # (batch, lead, y, x) in mm/h, NaN where not observed
+    rates: Tensor
+    displacement: Tensor
+    latest: Tensor
+
+    def seen(self, cell: int) -> Tensor:
+        """(batch, lead, row, column, 1): 1 where all of a cell's pixels were observed."""
+        return (observed_share(self.rates, cell) == 1).float()
+
+    @property
+    def weights(self) -> Tensor:
+        """Evens out the errors (batch, lead) of wet and dry crops, and of early and late leads.
+
+        They depend on the past alone, since a weight that knew the future would bias the forecast.
+        """
+        return (self.latest[:, None] + 0.3) ** -0.75 * (self.observed.minutes / 30) ** -0.25
+
+
+def crop_feed(space: "LatentSpace", encoded: bool) -> Feed:
+    """Batches for a stage. Only if it says that they will be `encoded` can they be."""
+    return Feed(partial(prepare_window, space, encoded), partial(cut_batch, space))
 
 
 @torch.no_grad()
-def encode_window(window: Window, autoencoder: RadarAutoencoder, smallest: int) -> Pooled[Batch]:
-    canvas, leads = window_canvas(window, smallest, follows_motion=True), len(window.future)
-    observed = observe(
-        autoencoder, window.past, canvas, leads, window.step_minutes, window.pixel_km
-    )
+def prepare_window(
+    space: "LatentSpace", encoded: bool, window: Window, schedule: Schedule
+) -> Pooled[Batch]:
+    frame, leads = window_canvas(window, schedule.crop_pixels, True), len(window.future)
+    height, width = (size - size % space.layout.cell for size in frame.shape)
+    frame = replace(frame, shape=(height, width))
+    observed = observe(space, window.past, frame, leads, window.step_minutes, window.pixel_km)
+    observed = Observations(*(part.cpu() for part in observed))
     if any(window.ground_drift):
-        velocity = canvas.motion.velocity + np.array(window.ground_drift, np.float32)
-        drifting = replace(canvas, motion=Motion(velocity))
+        velocity = frame.motion.velocity + np.array(window.ground_drift, np.float32)
+        drifting = replace(frame, motion=Motion(velocity))
         ground = drifting.passing_over(ground_fields(window.past), leads)
         observed.ground[0, ..., :2] = torch.from_numpy(ground[..., :2])
-    rates = torch.from_numpy(canvas.align_future(window.future)).to(observed.ground.device)[None]
-    seen = (latent_coverage(rates) == 1).float()
-    rain = observed.latents[0, -1, ..., 0] + observed.ground[0, ..., 0].mean(0)
-    inflow = 1 - observed.coverage[0, -1, ..., 0]
-    interest = (rain.clamp_max(3) + 0.03) * (1 + 3 * inflow) * observed.ground[0, ..., 2].mean(0)
-    whole = Batch(observed, autoencoder.encode(rates), seen, rates.clamp_max(MAX_RATE).half())
-    return Pooled(whole, leads, interest.cpu().numpy())
+    rates = torch.from_numpy(frame.align_future(window.future)).clamp_max(MAX_RATE)
+    moves = (
+        space.displacement(observed.newest[0].numpy(), rates)
+        if encoded
+        else np.empty((leads, 0, 0))
+    )
+
+    latest = frame.align_past(window.past[-1:])[0]
+    inflow, passed = (
+        to_lattice(np.isnan(latest).astype(np.float32)),
+        observed.ground[0].mean(0).numpy(),
+    )
+    latest = to_lattice(np.nan_to_num(latest))
+    interest = (
+        ((np.log1p(2 * latest) + passed[..., 0]).clip(max=3) + 0.03) * (1 + inflow) * passed[..., 2]
+    )
+    # Where rain drifts in, the rain that it will pass over is the best guess of its size.
+    latest = latest + inflow * np.expm1(observed.ground[0, ..., 1].numpy()).mean(0) / 2
+    stored = observed._replace(newest=observed.newest.half(), ground=observed.ground.half())
+    whole = Batch(
+        stored, rates.half()[None], torch.from_numpy(moves)[None], torch.from_numpy(latest)
+    )
+    return Pooled(whole, leads, interest)
 
 
-def latent_crops(
-    pool: Sequence[Pooled[Batch]], rng: np.random.Generator, frames: int, size: int
+def cut_batch(
+    space: "LatentSpace",
+    pool: Sequence[Pooled[Batch]],
+    rng: np.random.Generator,
+    schedule: Schedule,
 ) -> Batch:
-    crops = [_crop(*choice) for choice in choose_crops(pool, rng, frames, size)]
-    observed, *future = zip(*crops, strict=True)
-    stacked = Observations(*map(torch.cat, zip(*observed, strict=True)))
+    frames, size, count = schedule.batch_frames, schedule.crop_pixels, space.crop_leads
+    if count is None:
+        chosen = [
+            (whole, np.arange(n), box) for whole, n, box in choose_crops(pool, rng, frames, size)
+        ]
+    else:
+        # Neighbouring leads teach nearly the same, so a crop takes one from each part of the hour.
+        singles = (next(choose_crops(pool, rng, 1, size)) for _ in range(max(frames // count, 1)))
+        chosen = [
+            (whole, ((np.arange(count) + rng.random(count)) * n / count).astype(int), box)
+            for whole, n, box in singles
+        ]
+    observed, *future = zip(*(_crop(space.layout.cell, *each) for each in chosen), strict=True)
+    stacked = Observations(*(torch.cat(part).float() for part in zip(*observed, strict=True)))
     kept = torch.from_numpy(rng.random(stacked.latents.shape[:2]) > FRAME_DROPOUT)
     kept[:, -1] = True
-    kept = kept.to(stacked.latents.device)[..., None, None, None]
+    kept = kept[..., None, None, None]
     stacked = stacked._replace(latents=stacked.latents * kept, coverage=stacked.coverage * kept)
-    latents, seen, rates = map(torch.cat, future)
-    return Batch(stacked, latents, seen, rates.float())
+    return Batch(stacked, *(torch.cat(part).float() for part in future))
 
 
-def _crop(whole: Batch, leads: int, box: Box) -> Batch:
-    def cut(tensor: Tensor, count: int | None = leads) -> Tensor:
-        return tensor[:, :count, *box.coarsened(LATTICE).region]
-
-    observed, latents, seen, rates = whole
+def _crop(cell: int, whole: Batch, leads: np.ndarray, box: Box) -> Batch:
+    top, left = box.snapped(cell).origin
+    box = Box(top, left, top + box.shape[0], left + box.shape[1])
+    cells, lattice = box.coarsened(cell).region, box.coarsened(LATTICE).region
+    observed, index = whole.observed, torch.from_numpy(leads)
+    margins = observed.newest.shape[-1] - whole.rates.shape[-1]
     observed = observed._replace(
-        latents=cut(observed.latents, None),
-        coverage=cut(observed.coverage, None),
-        ground=cut(observed.ground),
-        surroundings=cut(observed.surroundings),
+        latents=observed.latents[:, :, *cells],
+        coverage=observed.coverage[:, :, *cells],
+        ground=observed.ground[:, :, *lattice][:, index],
+        surroundings=observed.surroundings[:, :, *cells],
+        newest=observed.newest[..., top : box.bottom + margins, left : box.right + margins],
+        minutes=observed.minutes[:, index],
     )
-    return Batch(observed, cut(latents), cut(seen), rates[:, :leads, *box.region])
-
-
-def draw_noise(shape: torch.Size, step_minutes: Tensor) -> Tensor:
-    minutes = lead_minutes(step_minutes, shape[1])
-    return intensity_noise(minutes, Box.of(shape[2:]), shape[-1]).draw(shape[0])
+    rates, moves = (
+        whole.rates[:, :, *box.region][:, index],
+        whole.displacement[:, :, *cells][:, index],
+    )
+    return Batch(observed, rates, moves, whole.latest[lattice].mean()[None])

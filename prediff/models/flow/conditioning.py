@@ -1,46 +1,59 @@
 """From observed frames to the denoiser's input."""
 
+from typing import TYPE_CHECKING
+
+import cv2
 import numpy as np
 import torch
-from einops import reduce
+import torch.nn.functional as F
 from torch import Tensor
 
+from prediff.diffusion.noise import lead_minutes
 from prediff.geometry.lagrangian import LagrangianFrame
 from prediff.geometry.motion import LATTICE, to_lattice
 from prediff.models.flow.context import Observations
 from prediff.models.flow.surroundings import describe_surroundings
-from prediff_autoencoder import RadarAutoencoder, to_log_rain
+from prediff_autoencoder import to_log_rain
+
+if TYPE_CHECKING:
+    from prediff.models.flow.space import LatentSpace
 
 
 def observe(
-    autoencoder: RadarAutoencoder,
-    frames: np.ndarray,
-    canvas: LagrangianFrame,
+    space: "LatentSpace",
+    past: np.ndarray,
+    frame: LagrangianFrame,
     leads: int,
     step_minutes: float,
     pixel_km: float,
 ) -> Observations:
     """A batch of one, from frames (time, y, x) in mm/h that end at the start time."""
-    device = autoencoder.latent_scale.device
-    aligned = torch.from_numpy(canvas.align_past(frames).copy()).to(device)
-    ground = torch.from_numpy(canvas.passing_over(ground_fields(frames), leads))
-    latents, coverage = autoencoder.encode(aligned), latent_coverage(aligned)
-    velocity = canvas.motion.trace(canvas.origin, canvas.shape, 1)[1]
-    around = describe_surroundings(latents.float().cpu().numpy(), coverage.cpu().numpy(), velocity)
+    device, layout = space.channel_weight.device, space.layout
+
+    def tensor(values: np.ndarray | list[float]) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32).to(device)
+
+    aligned, newest = tensor(frame.align_past(past).copy()), tensor(space.newest(past[-1], frame))
+    latents, coverage = space.describe(aligned, newest), observed_share(aligned, layout.cell)
+    velocity, share = frame.motion.trace(frame.origin, frame.shape, 1)[1], LATTICE / layout.cell
+    velocity = share * cv2.resize(velocity, None, fx=share, fy=share, interpolation=cv2.INTER_AREA)
+    looks = latents[..., : layout.feature_channels].float().cpu().numpy()
+    around = describe_surroundings(looks, coverage.cpu().numpy(), velocity, layout.cell)
     return Observations(
         latents[None],
         coverage[None],
-        ground.to(device)[None],
-        torch.from_numpy(around).to(device)[None, None],
-        torch.tensor([step_minutes], dtype=torch.float32, device=device),
-        torch.tensor([pixel_km], dtype=torch.float32, device=device),
+        tensor(frame.passing_over(ground_fields(past), leads))[None],
+        tensor(around)[None, None],
+        newest[None],
+        lead_minutes(tensor([step_minutes]), leads),
+        tensor([step_minutes]),
+        tensor([pixel_km]),
     )
 
 
-def latent_coverage(rates: Tensor) -> Tensor:
-    """The share of each latent's pixels that are observed, (..., row, column, 1)."""
-    seen = rates.isfinite().float()
-    return reduce(seen, "... (h a) (w b) -> ... h w 1", "mean", a=LATTICE, b=LATTICE)
+def observed_share(rates: Tensor, cell: int) -> Tensor:
+    """The share of each cell's pixels that are observed, (..., row, column, 1)."""
+    return F.avg_pool2d(rates.isfinite().float(), cell)[..., None]
 
 
 def ground_fields(frames: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from prediff.diffusion.sampler import Denoiser
-from prediff.models.flow.context import Context, ContextEncoder
+from prediff.models.flow.context import Context, ContextEncoder, LatentLayout
 from prediff.nn.embedding import EMBEDDING_WIDTH, embedding
 from prediff.nn.unet import CuboidUNet, Level, merge_patches, split_patches
 
@@ -51,14 +51,19 @@ class CuboidDenoiser(nn.Module):
     """
 
     def __init__(
-        self, shape: DenoiserConfig, channels: int, dropout: float = 0.0, *, distilled: bool = False
+        self,
+        shape: DenoiserConfig,
+        layout: LatentLayout,
+        dropout: float = 0.0,
+        *,
+        distilled: bool = False,
     ) -> None:
         super().__init__()
-        self.distilled = distilled
+        self.distilled, channels = distilled, layout.channels
         widths = [level.width for level in shape.levels]
         # Dropout in the members' own network would be learned as spread, and missed without it.
         self.context = ContextEncoder(
-            channels, shape.context_frames, shape.context_levels, widths, dropout
+            layout, shape.context_frames, shape.context_levels, widths, dropout
         )
         self.stem = nn.Linear(4 * 2 * channels, widths[0])
         self.noise_embedding = embedding(3)

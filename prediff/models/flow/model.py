@@ -1,137 +1,112 @@
-"""The default kind of model: flow matching on the latents of a light autoencoder."""
+"""The default family: flow matching on the latents of a light autoencoder."""
 
-import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from prediff.diffusion.noise import intensity_noise, lead_minutes
+from prediff.diffusion.noise import lead_minutes
 from prediff.diffusion.sampler import Sampler
-from prediff.geometry.motion import LATTICE
 from prediff.models.block import Block, Draw, Geometry
 from prediff.models.diffusion import DiffusionModel, Process
 from prediff.models.flow import losses
-from prediff.models.flow.batches import encode_window, latent_crops
+from prediff.models.flow.batches import crop_feed
 from prediff.models.flow.conditioning import observe
 from prediff.models.flow.config import FlowConfig, FlowRecipe
 from prediff.models.flow.context import Context, Observations
+from prediff.models.flow.deformation_space import DeformationSpace
 from prediff.models.flow.denoiser import CuboidDenoiser, conditioned, standardise
-from prediff.models.flow.distillation import distillation_loss
-from prediff.models.stages import (
-    FRAMES,
-    Feed,
-    Stage,
-)
+from prediff.models.flow.frame_space import FrameSpace
+from prediff.models.stages import Stage
 from prediff.nn.alignment import AlignmentNetwork
 from prediff.nn.unet import merge_patches
-from prediff_autoencoder import RadarAutoencoder, autoencoder_loss
-from prediff_autoencoder.scale import KNEE_RATE, MAX_LOG_RAIN
 
-EASED_ABOVE = math.log1p(80 / KNEE_RATE)
-CACHED_LEADS = 3
+SPACES = {"frame": FrameSpace, "deformation": DeformationSpace}
 
 
 class FlowModel(DiffusionModel):
-    """The autoencoder, the flow-matching denoiser, its distilled copy and the alignment network."""
+    """An autoencoder, a flow-matching denoiser, its distilled copy and an alignment network."""
 
     kind = "flow"
     recipe = FlowRecipe()
-    spec: FlowConfig
+    config: FlowConfig
 
-    def __init__(self, spec: FlowConfig) -> None:
-        channels, shape = spec.autoencoder.latent_channels, spec.denoiser
-        patch = LATTICE * shape.latent_multiple
-        window = patch * max(level.window for level in (*shape.levels, *shape.context_levels))
-        super().__init__(spec, Geometry(shape.context_frames, patch, window, True), channels)
-        self.autoencoder = RadarAutoencoder(spec.autoencoder)
-        self.denoiser = CuboidDenoiser(spec.denoiser, channels, spec.dropout)
-        self.distilled = CuboidDenoiser(spec.denoiser, channels, spec.dropout, distilled=True)
-        self.alignment = AlignmentNetwork(spec.alignment, channels=3, merges=2)
+    def __init__(self, config: FlowConfig) -> None:
+        space, sizes = SPACES[config.autoencoder.kind](config.autoencoder), config.denoiser
+        patch = space.layout.cell * sizes.latent_multiple
+        window = patch * max(level.window for level in (*sizes.levels, *sizes.context_levels))
+        geometry = Geometry(sizes.context_frames, patch, window)
+        super().__init__(config, geometry, space.layout.feature_channels)
+        self.autoencoder: FrameSpace | DeformationSpace = space
+        self.denoiser = CuboidDenoiser(sizes, space.layout, config.dropout)
+        self.distilled = CuboidDenoiser(sizes, space.layout, config.dropout, distilled=True)
+        self.alignment = AlignmentNetwork(config.alignment, channels=3, merges=2)
 
-    def features(self, rates: Tensor) -> Tensor:
-        return self.autoencoder.encode(rates)
-
-    def estimate_log_rain(self, noisy: Tensor, noise_level: Tensor, context: Context) -> Tensor:
-        """The alignment network's map (batch, lead, row / 2, column / 2)."""
-        t = noise_level.reshape(-1, 1, 1, 1, 1)
-        mean, deviation = context.mean[..., :1], context.deviation[..., :1]
-        guess = mean + deviation * standardise(noisy[..., :1], t, mean, deviation)
-        inputs = torch.cat(torch.broadcast_tensors(guess, mean, deviation), dim=-1)
-        return merge_patches(guess).mean(-1) + self.alignment(inputs, t)
+    def network(self, distilled: bool) -> CuboidDenoiser:
+        return self.distilled if distilled else self.denoiser
 
     def named_samplers(self) -> dict[str, Sampler]:
         return {"distilled": self.config.distilled, "multistep": self.config.multistep}
 
-    def _network(self, block: Block) -> CuboidDenoiser:
-        return self.distilled if block.sampler is self.config.distilled else self.denoiser
-
-    def condition(self, pasts: np.ndarray, block: Block) -> Context:
+    def condition(self, pasts: np.ndarray, block: Block) -> tuple[Context, Any]:
         scales = block.leads, block.step_minutes, block.pixel_km
         each = (observe(self.autoencoder, past, block.frame, *scales) for past in pasts)
-        return self._network(block).context(Observations(*map(torch.cat, zip(*each, strict=True))))
+        observed = Observations(*map(torch.cat, zip(*each, strict=True)))
+        network = self.network(block.sampler is self.config.distilled)
+        return network.context(observed), self.autoencoder.basis(observed)
 
-    def process(self, condition: Context, block: Block, draw: Draw) -> Process:
-        autoencoder, network = self.autoencoder, self._network(block)
-        at_once = CACHED_LEADS if self.device.type == "cpu" else block.leads
-
-        def render(latents: Tensor) -> Tensor:
-            parts = (latents * autoencoder.latent_scale).split(at_once, dim=1)
-            return self.to_rain(
-                torch.cat([autoencoder.reconstruct(p) for p in parts], dim=1), block, draw, _eased
-            )
+    def process(self, condition: tuple[Context, Any], block: Block, draw: Draw) -> Process:
+        (context, basis), space = condition, self.autoencoder
+        distilled = block.sampler is self.config.distilled
 
         def estimate(noisy: Tensor, noise_level: float) -> Tensor:
             level = noisy.new_tensor([noise_level])
-            return self.to_rain(
-                self.estimate_log_rain(noisy, level, condition), block, draw, _eased
-            )
+            return self.to_rain(self.estimate_log_rain(noisy, level, context, basis), block, draw)
 
-        minutes, cells = lead_minutes(block.scales[0], block.leads), block.part.coarsened(LATTICE)
-        noise = intensity_noise(
-            minutes, cells, len(autoencoder.latent_scale), self.calibration.spread
+        minutes, cells = (
+            lead_minutes(block.scales[0], block.leads),
+            block.part.coarsened(space.layout.cell),
         )
-        denoiser = conditioned(network, condition)
+        noise = space.noise(minutes, cells, distilled, self.calibration.spread)
         return Process(
             noise.white(draw.streams),
             noise.colour,
-            denoiser,
+            conditioned(self.network(distilled), context),
             block.sampler,
-            render,
+            space.renderer(self, basis, block, draw, distilled),
             estimate,
-            network.distilled,
+            distilled,
         )
+
+    def estimate_log_rain(
+        self, noisy: Tensor, noise_level: Tensor, context: Context, basis: Any
+    ) -> Tensor:
+        """The alignment network's map (batch, lead, row / 2, column / 2)."""
+        t, mean, deviation = noise_level.reshape(-1, 1, 1, 1, 1), context.mean, context.deviation
+        guess = mean + deviation * standardise(noisy, t, mean, deviation)
+        guess, mean = (self.autoencoder.sketch(latents, basis) for latents in (guess, mean))
+        inputs = torch.cat(torch.broadcast_tensors(guess, mean, deviation[..., :1]), dim=-1)
+        return merge_patches(guess).mean(-1) + self.alignment(inputs, t)
+
+    def features(self, rates: Tensor) -> Tensor:
+        return self.autoencoder.features(rates)
 
     def stages(self, recipe: FlowRecipe) -> list[Stage]:
-        autoencoder = self.autoencoder
-        latents = Feed(
-            lambda window, plan: encode_window(window, autoencoder, plan.crop_pixels),
-            lambda pool, rng, plan: latent_crops(pool, rng, plan.batch_frames, plan.crop_pixels),
-        )
+        space = self.autoencoder
+        encoded, plain = crop_feed(space, encoded=True), crop_feed(space, encoded=False)
+
+        def start_distillation() -> None:
+            self.distilled.load_state_dict(self.denoiser.state_dict())
+            space.start_distillation()
+
+        parts = space.distilled_parts()
+        student = nn.ModuleDict({"denoiser": self.distilled, **parts}) if parts else self.distilled
+        distil = partial(losses.distillation_loss, self, schedule=recipe.distillation)
         return [
-            Stage(
-                "autoencoder",
-                autoencoder,
-                partial(autoencoder_loss, autoencoder, kl_weight=recipe.autoencoder.kl_weight),
-                FRAMES,
-                crop_multiple=4 * LATTICE,
-                fine_tuned=False,
-                finish=lambda batches: autoencoder.calibrate(torch.cat(list(batches))),
-            ),
-            Stage("denoiser", self.denoiser, partial(losses.flow_matching_loss, self), latents),
-            Stage(
-                "distillation",
-                self.distilled,
-                partial(distillation_loss, self, schedule=recipe.distillation),
-                latents,
-                start=lambda: self.distilled.load_state_dict(self.denoiser.state_dict()),
-            ),
-            Stage("alignment", self.alignment, partial(losses.alignment_loss, self), latents),
+            space.stage(recipe.autoencoder),
+            Stage("denoiser", self.denoiser, partial(losses.flow_matching_loss, self), encoded),
+            Stage("distillation", student, distil, plain, start=start_distillation),
+            Stage("alignment", self.alignment, partial(losses.alignment_loss, self), encoded),
         ]
-
-
-def _eased(log_rain: Tensor) -> Tensor:
-    """Bends the heaviest rain smoothly towards the cap, where it would otherwise pile up."""
-    excess = (log_rain - EASED_ABOVE).relu_()
-    return log_rain.addcdiv(excess.square(), excess + (MAX_LOG_RAIN - EASED_ABOVE), value=-1)

@@ -7,15 +7,15 @@ learns them poorly from a small archive.
 import cv2
 import numpy as np
 
-BLUR_LATENTS = (1.5, 3.5, 8.0)
+BLUR_LATENTS = {4: (1.5, 3.5, 8.0), 8: (1.2, 2.5, 5.0)}  # by the pixels a side of a latent
 
 
 def describe_surroundings(
-    latents: np.ndarray, coverage: np.ndarray, velocity: np.ndarray
+    latents: np.ndarray, coverage: np.ndarray, velocity: np.ndarray, cell: int
 ) -> np.ndarray:
     """Features (row, column, 27) of latents and coverage (frame, row, column, channel).
 
-    `velocity` is (row, column, 2), as (x, y) pixels per step.
+    `velocity` is (row, column, 2), as (x, y) quarters of a latent per step.
     """
     newest, seen = latents[-1], coverage[-1, ..., 0]
     both = (coverage[:-1] * coverage[-1] == 1)[..., 0].astype(np.float32)
@@ -31,7 +31,7 @@ def describe_surroundings(
     ]
     stacked, velocity = np.stack(fields, axis=-1), velocity.clip(-16, 16) / 4
     features = [velocity, np.linalg.norm(velocity, axis=-1, keepdims=True)]
-    for blur in BLUR_LATENTS:
+    for blur in BLUR_LATENTS[cell]:
         smooth: np.ndarray = cv2.GaussianBlur(stacked, (0, 0), blur)
         smooth[..., :-1] /= smooth[..., -1:] + 0.01  # So rain reaches out over unseen places.
         down, across = np.gradient(smooth[..., 0])

@@ -1,0 +1,253 @@
+"""An autoencoder whose latents say how the newest radar frame changes.
+
+Most of a storm's uncertainty is where it will be and how much it will grow. The decoder applies
+such a change to the real frame, so cells stay cells and each radar keeps its own texture.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+CELL = 8  # pixels a side of one latent
+FINE = 4  # pixels a side of the cells in which the decoder's smooth fields are kept
+MARGIN = 32  # pixels of the newest frame beyond the latents, from which rain can be displaced
+GROWTH, DISPLACEMENT = slice(0, 1), slice(1, 3)  # channels; the others are learned
+TYPICAL_PIXELS = 8.0  # of displacement after an hour, at 1 km
+NOISE_LIMIT = 2.5
+_SMOOTH_FIELDS, _GROUND_FIELDS = 4, 2
+
+
+class Basis(NamedTuple):
+    """What latents are relative to. Make it with `Basis.of`.
+
+    Attributes:
+        pixels: Log rain (batch, y, x) of the newest frame, with `MARGIN` on each side.
+        smooth: Its blur, roughness, local peak and coverage, (batch, 4, y / 4, x / 4).
+        ground: Log rain that has stood where each cell will be, (batch, lead, 2, y / 4, x / 4).
+        hours: The leads, (batch, lead).
+        pixel_km: The side of a pixel, (batch,).
+    """
+
+    pixels: Tensor
+    smooth: Tensor
+    ground: Tensor
+    hours: Tensor
+    pixel_km: Tensor
+
+    @classmethod
+    def of(cls, newest: Tensor, ground: Tensor, hours: Tensor, pixel_km: Tensor) -> "Basis":
+        """`newest` is (batch, 2, y, x): log rain with no gaps, and 1 where it was observed."""
+        pixels = newest[:, :1]
+        means = F.avg_pool2d(torch.cat([newest, roughness(pixels)], dim=1), FINE)
+        blur, seen, rough = _blurred(means).split(1, dim=1)
+        peak = F.max_pool2d(F.max_pool2d(pixels, FINE), 3, 1, 1)
+        smooth = torch.cat([blur, 4 * _blurred(rough), peak, 1 - seen], dim=1)
+        return cls(pixels[:, 0], smooth, ground, hours, pixel_km)
+
+    @property
+    def displacement_pixels(self) -> Tensor:
+        """The pixels that a unit of displacement stands for, (batch, lead, 1, 1, 1)."""
+        pixels = TYPICAL_PIXELS * self.hours**0.8 / self.pixel_km[:, None].sqrt()
+        return pixels[..., None, None, None]
+
+    @property
+    def growth_log_rain(self) -> Tensor:
+        """The log rain that a unit of growth stands for, (batch, lead, 1, 1, 1)."""
+        return self.hours.sqrt()[..., None, None, None] / 2
+
+
+class DeformationDecoder(nn.Module):
+    """From latents (batch, lead, row, column, channel) to the smooth fields that `render` takes.
+
+    A basis with a batch of one serves any batch of latents.
+    """
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        shares = (CELL // FINE) ** 2
+        self.near = nn.Conv2d(channels + shares * _SMOOTH_FIELDS, width, 3, padding=1)
+        self.ground = nn.Linear(shares * _GROUND_FIELDS + 3, width, bias=False)
+        self.mix = nn.Linear(width, width)
+        self.gains = nn.Linear(width, 6)
+        self.residual = nn.Linear(width, shares, bias=False)
+        with torch.no_grad():  # It starts by displacing the frame and adding the growth.
+            self.gains.weight.mul_(0.05)
+            self.residual.weight.mul_(0.05)
+            self.gains.bias.copy_(torch.tensor([0, 0, -0.05, 0, -1, -3]))
+
+    def forward(self, latents: Tensor, basis: Basis) -> Tensor:
+        """(batch, lead, 6, y / 4, x / 4): the x and y that each cell reads in `basis.pixels`, from
+        -1 to 1, then the gain on what it reads, an offset, the size of fine noise, and a bound.
+        """
+        batch, leads = latents.shape[:2]
+        places, smooth = displace(latents, basis)
+        hours, km = torch.broadcast_tensors(basis.hours, basis.pixel_km[:, None])
+        timing = torch.stack([hours.log() / 2 + 0.5, 2 * hours - 1, km.log()], dim=-1)
+        standing = _to_cells(basis.ground)
+        standing = torch.cat(
+            [standing, timing[:, :, None, None].expand(*standing.shape[:4], 3)], -1
+        )
+
+        inputs = torch.cat([latents, _to_cells(smooth)], dim=-1).flatten(0, 1)
+        hidden = self.near(inputs.movedim(-1, 1)).movedim(1, -1).unflatten(0, (batch, leads))
+        hidden = F.silu(self.mix((hidden + self.ground(standing)).relu_()))
+
+        # Intensities and positions need more than 16 bits.
+        detail, keep, offset, stand, textured, plain = self.gains(hidden).float().split(1, dim=-1)
+        coarse = [
+            2 * detail.sigmoid(),
+            1 + keep / 2,
+            torch.addcmul(offset, latents[..., GROWTH], basis.growth_log_rain),
+            stand / 2,
+            F.softplus(textured),
+            F.softplus(plain) / 4,
+        ]
+        detail, keep, offset, stand, textured, plain = _to_fine(torch.cat(coarse, -1)).unbind(2)
+        blur, rough, peak, _ = smooth.unbind(2)
+        offset = offset + F.pixel_shuffle(self.residual(hidden).float().movedim(-1, 2), 2)[:, :, 0]
+        offset = offset.addcmul(keep - detail, blur).addcmul(stand, basis.ground[:, :, 0])
+        noise = plain.addcmul(textured, rough / 4)
+        bound = offset.addcmul(detail, peak).add(noise, alpha=NOISE_LIMIT).detach()
+        return torch.cat([places, torch.stack([detail, offset, noise, bound], dim=2)], dim=2)
+
+
+class DeformationAutoencoder(nn.Module):
+    """A variational autoencoder of future frames, given the newest one.
+
+    Each latent stands for 8x8 pixels. Channel 0 is growth, 1 and 2 are the (x, y) displacement,
+    and the others are learned from what those leave unexplained. All are of about unit size.
+
+    Args:
+        channels: Channels of a latent, at least 4.
+        width: Hidden channels of the encoder and decoder.
+
+    Example:
+        >>> newest, ground = torch.ones(1, 2, 96, 96), torch.zeros(1, 3, 2, 8, 8)
+        >>> basis = Basis.of(newest, ground, torch.tensor([[0.1, 0.2, 0.3]]), torch.ones(1))
+        >>> model = DeformationAutoencoder(channels=5, width=16)
+        >>> latents = model.encode(torch.ones(1, 3, 32, 32), torch.zeros(1, 3, 4, 4, 2), basis)
+        >>> render(model.decoder(latents, basis), basis.pixels, torch.randn(1, 96, 96)).shape
+        torch.Size([1, 3, 32, 32])
+    """
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(
+            nn.Conv2d((CELL // 2) ** 2, width, 3, padding=1, bias=False),
+            nn.SiLU(),
+            nn.Conv2d(width, channels - DISPLACEMENT.stop, 1, bias=False),
+        )
+        self.log_deviation = nn.Parameter(torch.full((channels,), -2.5))
+        self.decoder = DeformationDecoder(channels, width)
+
+    def encode(self, log_rain: Tensor, displacement: Tensor, basis: Basis) -> Tensor:
+        """The posterior mean (batch, lead, row, column, channel).
+
+        Args:
+            log_rain: The future (batch, lead, y, x), NaN where unobserved.
+            displacement: From `measure_displacement`, (batch, lead, row, column, 2) in pixels.
+            basis: The newest frame.
+        """
+        moves = displacement / basis.displacement_pixels
+        with torch.no_grad():
+            places, _ = displace(F.pad(moves, (1, 0)), basis)
+            moved = _read(basis.pixels[:, None], _upsampled(places, FINE))[:, :, 0]
+            left = F.avg_pool2d((log_rain - moved).nan_to_num(0.0), 2)
+            growth = F.avg_pool2d(left, CELL // 2)[..., None] / basis.growth_log_rain
+        learned = self.encoder(4 * F.pixel_unshuffle(left.flatten(0, 1)[:, None], CELL // 2))
+        learned = learned.float().movedim(1, -1).unflatten(0, left.shape[:2])
+        return torch.cat([growth, moves, learned], dim=-1)
+
+
+def displace(latents: Tensor, basis: Basis) -> tuple[Tensor, Tensor]:
+    """Where each fine cell reads the basis, and the smooth fields there.
+
+    Both are (batch, lead, channel, y / 4, x / 4).
+    """
+    moves = _to_fine(_blurred_cells(latents[..., DISPLACEMENT]) * basis.displacement_pixels)
+    height, width = basis.pixels.shape[-2:]
+    y, x = (MARGIN + FINE * (torch.arange(n, device=moves.device) + 0.5) for n in moves.shape[-2:])
+    centres = torch.stack(torch.meshgrid(2 * x / width - 1, 2 * y / height - 1, indexing="xy"))
+    places = torch.addcmul(centres, moves, moves.new_tensor([2 / width, 2 / height])[:, None, None])
+    return places, _read(basis.smooth, places)
+
+
+def render(fields: Tensor, pixels: Tensor, noise: Tensor, factor: int = FINE) -> Tensor:
+    """Log rain (batch, lead, y, x), of which zero and below is dry.
+
+    Args:
+        fields: From the decoder, (batch, lead, 6, row, column), or any resampling of them.
+        pixels: `Basis.pixels`.
+        noise: Standard normals (batch, y, x), shaped as `pixels`. They move with the rain.
+        factor: The result's pixels for each cell; under 4 it is a thinned image.
+    """
+    return paint(fields, with_noise(pixels, noise), factor)
+
+
+def with_noise(pixels: Tensor, noise: Tensor) -> Tensor:
+    """The two images (batch, 2, y, x) that `paint` reads."""
+    grain = torch.lerp(noise, _box_blur(noise[:, None])[:, 0], 0.6).mul_(1.9)
+    return torch.stack(torch.broadcast_tensors(pixels, grain.clamp_(-NOISE_LIMIT, NOISE_LIMIT)), 1)
+
+
+def paint(fields: Tensor, images: Tensor, factor: int = FINE, border: int = 0) -> Tensor:
+    """As `render`, from the result of `with_noise`, leaving out `border` cells on each side."""
+    inner = slice(factor * border, -factor * border or None)
+    places, gains = _upsampled(fields[:, :, :5], factor)[..., inner, inner].split([2, 3], dim=2)
+    (value, grain), (detail, offset, size) = _read(images, places).unbind(2), gains.unbind(2)
+    return offset.addcmul(detail, value).addcmul_(size, grain)
+
+
+def roughness(images: Tensor) -> Tensor:
+    """How far each pixel of images (..., channel, y, x) lies from the mean of its 3x3 block."""
+    return (images - _box_blur(images)).abs()
+
+
+def _box_blur(images: Tensor) -> Tensor:
+    return _three_point(images, 1)
+
+
+def _blurred(images: Tensor) -> Tensor:
+    return _three_point(images, 2)
+
+
+def _three_point(images: Tensor, centre: float) -> Tensor:
+    """Weights of 1, `centre` and 1 along both axes of (batch, channel, y, x)."""
+    wide = F.pad(images, (1, 1, 1, 1), mode="replicate")
+    rows = (wide[..., :-2, :] + wide[..., 2:, :]).add(wide[..., 1:-1, :], alpha=centre)
+    return (rows[..., :-2] + rows[..., 2:]).add(rows[..., 1:-1], alpha=centre) / (2 + centre) ** 2
+
+
+def _blurred_cells(cells: Tensor) -> Tensor:
+    """Displacement that changes from one latent to the next would draw swirls."""
+    planes = _blurred(cells.flatten(0, 1).movedim(-1, 1))
+    return planes.movedim(1, -1).unflatten(0, cells.shape[:2])
+
+
+def _to_cells(fields: Tensor) -> Tensor:
+    return F.pixel_unshuffle(fields, CELL // FINE).movedim(2, -1)
+
+
+def _to_fine(cells: Tensor) -> Tensor:
+    return _upsampled(cells.movedim(-1, 2), CELL // FINE)
+
+
+def _upsampled(fields: Tensor, factor: int) -> Tensor:
+    planes = fields.flatten(0, 1).contiguous()
+    return F.interpolate(planes, None, factor, "bilinear").unflatten(0, fields.shape[:2])
+
+
+def _read(images: Tensor, places: Tensor) -> Tensor:
+    """Images (batch or 1, channel, y, x) at places (batch, lead, 2, row, column)."""
+    batch, leads = places.shape[:2]
+    each = images[:, None].expand(batch, leads, -1, -1, -1)
+    if len(images) == 1:  # Flattening then copies nothing.
+        values = _sample(each.flatten(0, 1), places.flatten(0, 1))
+        return values.unflatten(0, (batch, leads))
+    return torch.stack([_sample(images, at) for at in places.unbind(1)], dim=1)
+
+
+def _sample(images: Tensor, places: Tensor) -> Tensor:
+    return F.grid_sample(images, places.movedim(1, -1), padding_mode="border", align_corners=False)

@@ -1,0 +1,159 @@
+"""Latents that say how the newest frame is displaced and how it grows, in cells of 8x8 pixels."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from prediff.diffusion.noise import Noise
+from prediff.geometry.boxes import Box
+from prediff.geometry.lagrangian import LagrangianFrame
+from prediff.models.base import Model
+from prediff.models.block import Block, Draw
+from prediff.models.flow import scores
+from prediff.models.flow.batches import Batch, crop_feed
+from prediff.models.flow.context import LatentLayout, Observations
+from prediff.models.flow.deformation_noise import DeformationNoise
+from prediff.models.flow.description import DESCRIBED_CHANNELS, LOOK_CHANNELS, describe_past, looks
+from prediff.models.flow.inflow import fill_unobserved
+from prediff.models.flow.painter import Painter
+from prediff.models.flow.space import LatentSpace
+from prediff.models.stages import AutoencoderSchedule, Stage
+from prediff_autoencoder import AutoencoderConfig, deformation, measure_displacement, to_log_rain
+from prediff_autoencoder.deformation import (
+    CELL,
+    DISPLACEMENT,
+    FINE,
+    GROWTH,
+    MARGIN,
+    Basis,
+    DeformationAutoencoder,
+)
+
+TEXTURE_SHARE = 1 / 8  # Most crops are scored at every other pixel, which is four times cheaper.
+MOST_STRAIN = 0.25  # Steeper gradients of the displacement draw swirls.
+
+
+class DeformationSpace(DeformationAutoencoder, LatentSpace):
+    """Distillation tunes a copy of the decoder and of the noise; other samplers keep the first."""
+
+    crop_leads = 3
+
+    def __init__(self, config: AutoencoderConfig) -> None:
+        super().__init__(config.latent_channels, config.width)
+        channels = config.latent_channels
+        self.layout = LatentLayout(CELL, channels, DESCRIBED_CHANNELS, LOOK_CHANNELS)
+        self.first_noise = DeformationNoise(channels)
+        self.distilled_noise = DeformationNoise(channels)
+        self.distilled_decoder = copy.deepcopy(self.decoder)
+        weights = torch.tensor([2, 1, 1] + [0.5] * (channels - DISPLACEMENT.stop))
+        self.register_buffer("channel_weight", weights / weights.mean(), persistent=False)
+
+    def describe(self, past: Tensor, newest: Tensor) -> Tensor:
+        return describe_past(past, newest[0, MARGIN:-MARGIN, MARGIN:-MARGIN])
+
+    def features(self, rates: Tensor) -> Tensor:
+        return looks(to_log_rain(rates))
+
+    def newest(self, rates: np.ndarray, frame: LagrangianFrame) -> np.ndarray:
+        return fill_unobserved(rates, frame.box.grown(MARGIN))
+
+    def basis(self, observed: Observations) -> Basis:
+        ground = observed.ground[..., :2].movedim(-1, 2)
+        return Basis.of(observed.newest, ground, observed.minutes / 60, observed.pixel_km)
+
+    def displacement(self, newest: np.ndarray, future: Tensor) -> np.ndarray:
+        start = np.ascontiguousarray(newest[0, MARGIN:-MARGIN, MARGIN:-MARGIN])
+        return measure_displacement(start, _observed_log_rain(future).numpy())
+
+    def latents(self, batch: Batch, basis: Basis) -> Tensor:
+        return self.encode(_observed_log_rain(batch.rates), batch.displacement, basis)
+
+    def noise(self, minutes: Tensor, cells: Box, distilled: bool, spread: float = 1) -> Noise:
+        return (self.distilled_noise if distilled else self.first_noise)(minutes, cells, spread)
+
+    def sketch(self, latents: Tensor, basis: Basis) -> Tensor:
+        blur = F.avg_pool2d(deformation.displace(latents, basis)[1][:, :, 0], CELL // FINE)
+        return torch.addcmul(blur[..., None], latents[..., GROWTH], basis.growth_log_rain)
+
+    def log_rain(self, latents: Tensor, basis: Basis, distilled: bool) -> Tensor:
+        fields = (self.distilled_decoder if distilled else self.decoder)(latents, basis)
+        return deformation.render(fields, basis.pixels, torch.randn_like(basis.pixels), factor=1)
+
+    def renderer(
+        self, model: Model, basis: Basis, block: Block, draw: Draw, distilled: bool
+    ) -> Callable[[Tensor], Tensor]:
+        decoder = self.distilled_decoder if distilled else self.decoder
+        painter = Painter(model, basis, block, draw)
+        return lambda latents: painter(decoder(latents, basis))
+
+    def scores(
+        self, pair: Tensor, batch: Batch, basis: Basis, fairness: float
+    ) -> dict[str, Tensor]:
+        moves = pair[..., DISPLACEMENT] * basis.displacement_pixels / CELL
+        strain = sum(
+            (moves.diff(dim=a).abs() - MOST_STRAIN).relu().square().mean() for a in (-3, -2)
+        )
+        return _decoded_scores(self.distilled_decoder, pair, batch, basis, fairness) | {
+            "strain": strain
+        }
+
+    def stage(self, schedule: AutoencoderSchedule) -> Stage:
+        loss = partial(self._autoencoder_loss, kl_weight=schedule.kl_weight)
+        return Stage("autoencoder", self, loss, crop_feed(self, encoded=True), fine_tuned=False)
+
+    def distilled_parts(self) -> dict[str, nn.Module]:
+        return {"decoder": self.distilled_decoder, "noise": self.distilled_noise}
+
+    def start_distillation(self) -> None:
+        self.distilled_decoder.load_state_dict(self.decoder.state_dict())
+
+    def _autoencoder_loss(self, batch: Batch, kl_weight: float) -> dict[str, Tensor]:
+        """The CRPS of two decodings, so that fine noise stands for what the latents cannot hold."""
+        basis = self.basis(batch.observed)
+        mean, deviation = self.latents(batch, basis), self.log_deviation.exp()
+        pair = mean + deviation * torch.randn(2, *mean.shape, device=mean.device)
+        terms = _decoded_scores(self.decoder, pair, batch, basis, fairness=1)
+        divergence = 0.5 * (mean.square() + deviation.square() - 1) - self.log_deviation
+        return scores.summed(terms | {"kl": kl_weight * divergence.mean()})
+
+
+def _decoded_scores(
+    decoder: Any, pair: Tensor, batch: Batch, basis: Basis, fairness: float
+) -> dict[str, Tensor]:
+    """Score as a forecast is painted: from fields that lie between the decoder's own cells."""
+    fields = [decoder(member, basis) for member in pair]
+    images = [deformation.with_noise(basis.pixels, torch.randn_like(basis.pixels)) for _ in pair]
+    down, across = torch.randint(1, FINE + 1, (2,)).tolist()
+    inner = batch.rates[..., 2 + down : -6 + down, 2 + across : -6 + across]
+    rates = F.pad(inner, (2, 6, 2, 6), value=torch.nan)  # Interpolation ends at the edges.
+
+    def painted(count: int, stride: int) -> Tensor:
+        shares = [(pixels - (stride - 1) / 2) / FINE for pixels in (down, across)]
+        members = (
+            deformation.paint(_between(own[:count], *shares), image[:count], FINE // stride)
+            for own, image in zip(fields, images, strict=True)
+        )
+        return torch.stack(list(members))
+
+    count = max(round(TEXTURE_SHARE * len(rates)), 1)
+    thinned = painted(len(rates), 2), rates[..., ::2, ::2]
+    return {
+        **scores.amount_scores(*thinned, batch.weights, 2, fairness),
+        **scores.texture_scores(painted(count, 1), rates[:count], fairness),
+    }
+
+
+def _between(fields: Tensor, down: float, across: float) -> Tensor:
+    fields = fields[:, :, :5]
+    fields = fields.lerp(fields.roll(-1, dims=-2), down)
+    return fields.lerp(fields.roll(-1, dims=-1), across)
+
+
+def _observed_log_rain(rates: Tensor) -> Tensor:
+    return torch.where(rates.isnan(), torch.nan, to_log_rain(rates))
