@@ -16,6 +16,7 @@ MARGIN = 32  # pixels of the newest frame beyond the latents, from which rain ca
 GROWTH, DISPLACEMENT = slice(0, 1), slice(1, 3)  # channels; the others are learned
 TYPICAL_PIXELS = 8.0  # of displacement after an hour, at 1 km
 NOISE_LIMIT = 2.5
+MATRIX_CELLS = 40  # Up to this size, a CPU interpolates fastest by matrix products.
 _SMOOTH_FIELDS, _GROUND_FIELDS = 4, 2
 
 
@@ -194,8 +195,7 @@ def with_noise(pixels: Tensor, noise: Tensor) -> Tensor:
 
 def paint(fields: Tensor, images: Tensor, factor: int = FINE, border: int = 0) -> Tensor:
     """As `render`, from the result of `with_noise`, leaving out `border` cells on each side."""
-    inner = slice(factor * border, -factor * border or None)
-    places, gains = _upsampled(fields[:, :, :5], factor)[..., inner, inner].split([2, 3], dim=2)
+    places, gains = _upsampled(fields[:, :, :5], factor, border).split([2, 3], dim=2)
     (value, grain), (detail, offset, size) = _read(images, places).unbind(2), gains.unbind(2)
     return offset.addcmul(detail, value).addcmul_(size, grain)
 
@@ -234,9 +234,20 @@ def _to_fine(cells: Tensor) -> Tensor:
     return _upsampled(cells.movedim(-1, 2), CELL // FINE)
 
 
-def _upsampled(fields: Tensor, factor: int) -> Tensor:
-    planes = fields.flatten(0, 1).contiguous()
-    return F.interpolate(planes, None, factor, "bilinear").unflatten(0, fields.shape[:2])
+def _upsampled(fields: Tensor, factor: int, border: int = 0) -> Tensor:
+    """Bilinear, without `border` cells on each side."""
+    inner = slice(factor * border, -factor * border or None)
+    if max(fields.shape[-2:]) > MATRIX_CELLS:
+        planes = F.interpolate(fields.flatten(0, 1).contiguous(), None, factor, "bilinear")
+        return planes.unflatten(0, fields.shape[:2])[..., inner, inner]
+    down, across = (
+        F.interpolate(torch.eye(size, device=fields.device)[None], None, factor, "linear")[
+            0, :, inner
+        ]
+        for size in fields.shape[-2:]
+    )
+    with torch.autocast(fields.device.type, enabled=False):
+        return down.T.contiguous() @ (fields.contiguous() @ across)
 
 
 def _read(images: Tensor, places: Tensor) -> Tensor:

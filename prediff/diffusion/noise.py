@@ -4,6 +4,7 @@ Such noise leaves a network little to move, so few steps give the full spread. I
 function of white noise, and the white noise is fixed to its place, so tiles share it.
 """
 
+from functools import lru_cache
 import hashlib
 import math
 from collections.abc import Sequence
@@ -79,19 +80,20 @@ class Noise:
                 self._summed([_mixed(next(layers), factor) for factor in _factors(part)])
                 for part in self._parts
             ]
-        return torch.cat(channels, dim=-1) if len(channels) > 1 else channels[0]
+        return torch.cat(channels, dim=-1).contiguous()
 
     def _split(self, white: Tensor) -> list[Tensor]:
         pairs = zip(white.split(self._sizes, dim=1), self._shapes, strict=True)
         return [values.unflatten(1, shape) for values, shape in pairs]
 
     def _summed(self, layers: list[Tensor]) -> Tensor:
+        """Layers (batch, channel, lead, row, column), finest first, as one with channels last."""
         total = layers[-1]
         for box, layer in reversed(list(zip(self._boxes, layers[:-1], strict=False))):
-            planes = F.interpolate(total.flatten(0, 1).movedim(-1, 1), None, 2, "bicubic")
-            finer = planes[(..., *box.within(box.snapped(2).grown(4)).region)].movedim(1, -1)
-            total = layer.add(finer.unflatten(0, layer.shape[:2]), alpha=UPSAMPLING_GAIN)
-        return total
+            rows, columns = box.within(box.snapped(2).grown(4)).region
+            down, across = (_doubling(size, self._device) for size in total.shape[-2:])
+            total = layer.add(down[rows] @ (total @ across[columns].T), alpha=UPSAMPLING_GAIN)
+        return total.movedim(1, -1)
 
 
 # For cells of 1, 2, 4, ... latents: the share of the variance, and the minutes that it lasts.
@@ -137,8 +139,15 @@ def _factors(part: Octaves) -> Tensor:
 
 def _mixed(white: Tensor, factor: Tensor) -> Tensor:
     """Mix the leads of (batch, lead, row, column, channel) by (batch, channel, lead, lead)."""
-    mixed = factor @ white.flatten(2, 3).permute(0, 3, 1, 2)
-    return mixed.permute(0, 2, 3, 1).unflatten(2, white.shape[2:4])
+    mixed = factor @ white.flatten(2, 3).permute(0, 3, 1, 2).contiguous()
+    return mixed.unflatten(3, white.shape[2:4])
+
+
+@lru_cache(maxsize=64)
+def _doubling(size: int, device: torch.device) -> Tensor:
+    """Bicubic interpolation along one axis as a matrix, which a CPU applies ten times faster."""
+    with torch.inference_mode(False):
+        return F.interpolate(torch.eye(size)[None, None], None, (2, 1), "bicubic")[0, 0].to(device)
 
 
 def anchored_normals(values: Tensor, stream: tuple[int, ...], box: Box, side: int) -> None:
