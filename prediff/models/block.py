@@ -1,6 +1,6 @@
 """What a model is asked for in one pass: about an hour of leads in one box of the radar grid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -47,7 +47,7 @@ class Draw:
     """
 
     seed: int
-    members: range
+    members: Sequence[int]
     hour: int = 0
 
     @property

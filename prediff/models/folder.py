@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import safetensors.torch
@@ -19,6 +20,7 @@ from prediff.settings import validate
 
 FORMAT_VERSION = 2
 CONFIG_FILE = "config.json"
+WEIGHTS_PATTERN = f"weights-{'[0-9a-f]' * 12}.safetensors"
 SHIPPED_MODELS = Path(__file__).parent
 
 
@@ -54,9 +56,28 @@ def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
         path.write_bytes(weights)
     with atomic_write(folder / CONFIG_FILE) as path:
         path.write_text(json.dumps(asdict(manifest), indent=2, default=str) + "\n")
-    for older in folder.glob(f"weights-{'[0-9a-f]' * 12}.safetensors"):
+    for older in folder.glob(WEIGHTS_PATTERN):
         if older.name != manifest.weights_file:
             older.unlink()
+
+
+def push_model(
+    model: Model, training: dict[str, Any], repo_id: str, private: bool | None, token: str | None
+) -> str:
+    """Upload a model folder in one commit, which also drops the weights that it replaces."""
+    from huggingface_hub import HfApi
+
+    hub = HfApi(token=token)
+    with TemporaryDirectory() as folder:
+        save_model(model, Path(folder), training)
+        try:
+            address = hub.create_repo(repo_id, private=private, exist_ok=True)
+            hub.upload_folder(
+                repo_id=address.repo_id, folder_path=folder, delete_patterns=WEIGHTS_PATTERN
+            )
+        except Exception as error:  # The hub's errors share no narrower base.
+            raise InputError(f"{repo_id}: Hugging Face did not take the model ({error})") from error
+    return str(address)
 
 
 def load_model(name: str | Path) -> tuple[Model, Manifest]:
@@ -109,6 +130,6 @@ def _locate(name: str | Path) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=[CONFIG_FILE, "weights-*.safetensors"]))
+        return Path(snapshot_download(name, allow_patterns=[CONFIG_FILE, WEIGHTS_PATTERN]))
     except Exception as error:  # The hub's errors share no narrower base.
         raise InputError(f"{unknown}, and Hugging Face did not supply it") from error

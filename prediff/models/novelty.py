@@ -51,7 +51,7 @@ class NoveltyDetector(nn.Module):
         if len(patches) < 2 * NEIGHBOURS:
             return
         self.centre.copy_(patches.mean(0))
-        variances, axes = torch.linalg.eigh(patches.T.cov())
+        variances, axes = torch.linalg.eigh(patches.T.cov().cpu())  # MPS has no eigh.
         kept = slice(-self.bank.shape[1], None)
         self.whitening.copy_(axes[:, kept] * (variances[kept] + NOISE_VARIANCE).rsqrt())
         distances: list[Tensor] = []

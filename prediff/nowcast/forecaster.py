@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ def count_leads(lead_minutes: float, step_minutes: float) -> int:
 
 
 class Forecaster(ABC):
+    """Anything that makes ensembles: a model or a baseline. A subclass gives `name` and `sample`."""
+
     name: str
     context_frames = 4
     most_members: int | None = None  # 1 for a deterministic forecaster
@@ -144,6 +147,14 @@ class Forecaster(ABC):
         units: str | None = None,
     ) -> tuple[NowcastInput, int]:
         """Check a request, and return its inputs and number of leads."""
+        for name, value, kind in (
+            ("members", members, Integral),
+            ("seed", seed, Integral),
+            ("lead", lead, Real),
+        ):
+            if not isinstance(value, kind):
+                wanted = "a whole number" if kind is Integral else "a number of minutes"
+                raise InputError(f"{name} must be {wanted}, not {value!r}")
         if not 1 <= members <= MAX_MEMBERS:
             raise InputError(f"members must be from 1 to {MAX_MEMBERS}, not {members}")
         if not 0 < lead <= MAX_LEAD_MINUTES:

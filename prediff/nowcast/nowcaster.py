@@ -14,13 +14,14 @@ import xarray as xr
 from prediff.errors import InputError
 from prediff.geometry.boxes import Box
 from prediff.hardware import Precision, choose_device, keep_freed_memory, uses_bfloat16
+from prediff.io.destination import check_output
 from prediff.io.series import Time
 from prediff.io.writers import ImageStream
 from prediff.models.base import Model
 from prediff.models.block import Block
 from prediff.models.calibration import Calibration
 from prediff.models.diffusion import DiffusionModel
-from prediff.models.folder import load_model
+from prediff.models.folder import load_model, push_model, save_model
 from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS, ensemble_stream
 from prediff.nowcast.forecaster import Forecaster
 from prediff.nowcast.inputs import NowcastInput
@@ -35,7 +36,29 @@ MAX_SCENARIO_PIXELS = 4_500_000  # Gradients cannot be tiled, and take about 3 k
 
 
 class Nowcaster(Forecaster):
-    """A trained model, of any kind, that turns the last radar frames into an ensemble."""
+    """A trained model, of any family, that turns the last radar frames into an ensemble.
+
+    Args:
+        model: The networks. `from_pretrained` loads them for you.
+        name: What forecast files call the model.
+        checksum: The SHA-256 of its weights, for those files.
+        record: How it was trained, as in a model folder's `config.json`.
+        device: "auto" (CUDA where present), "cpu", "cuda:1", ...
+        precision: "auto" (bfloat16 where the hardware has it), "float32" or "bfloat16".
+        sampler: By default the model's own. A flow model has "distilled" and the slower
+            "multistep", and a published PreDiff has "ddpm", "ddim" and "dpm-solver". It may also
+            be a diffusers scheduler, or a function `(denoiser, noise) -> latents`.
+        sampling_steps: The steps of a scheduler or of a named multistep sampler.
+        batch_size: Members made at once; by default one on a CPU, and more on a GPU.
+        tile_pixels: The longest side of the tiles that a larger grid is made in; None for none.
+
+    Example:
+        >>> import prediff
+        >>> radar = prediff.simulate_storm(shape=(64, 64), frames=4)
+        >>> model = prediff.Nowcaster.from_pretrained("default").to("cpu")
+        >>> model.forecast(radar, members=2, lead=30)["precip_intensity"].shape
+        (2, 6, 64, 64)
+    """
 
     def __init__(
         self,
@@ -43,6 +66,7 @@ class Nowcaster(Forecaster):
         *,
         name: str = "unsaved",
         checksum: str = "",
+        record: dict[str, Any] | None = None,
         device: str | torch.device = "auto",
         precision: Precision = "auto",
         sampler: Any = None,
@@ -52,9 +76,16 @@ class Nowcaster(Forecaster):
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
-        self.device = choose_device(device)
-        self.bfloat16 = uses_bfloat16(precision, self.device)
-        self.model, self.name, self.checksum = model.to(self.device), name, checksum
+        if not isinstance(model, Model):
+            raise InputError(
+                f"model must be a prediff model, not {type(model).__name__}; see from_pretrained"
+            )
+        self.model, self.name, self.checksum = model, name, checksum
+        self._precision, self.record = precision, record or {}
+        self.to(device)
+        if record is not None:
+            self.trained_on = [credit.get("source", "") for credit in record.get("data", [])]
+            self.training_dates = frozenset(record.get("training_dates", ()))
         self.batch_size, self.tile_pixels = batch_size, tile_pixels
         self._sampling = sampler, sampling_steps
         try:
@@ -71,26 +102,40 @@ class Nowcaster(Forecaster):
 
     @classmethod
     def from_pretrained(cls, name: str | Path = "default", **options: Any) -> Self:
-        """Load "default", a model folder or a Hugging Face id.
-
-        Options:
-            device: "auto" (CUDA where present), "cpu", "cuda:1", ...
-            precision: "auto" (bfloat16 where the hardware has it), "float32" or "bfloat16".
-            sampler: By default the model's own. A flow model has "distilled" and the slower
-                "multistep"; a published PreDiff has "ddpm", "ddim" and "dpm-solver".
-            batch_size: Members made at once; by default one on a CPU, and more on a GPU.
-            tile_pixels: The longest side of the tiles that a larger grid is made in; None for none.
-        """
+        """Load "default", a model folder or a Hugging Face id. `options` are the class's."""
         model, manifest = load_model(name)
         label = (
             Path(name).resolve().name if name != "default" and Path(name).is_dir() else str(name)
         )
-        nowcaster = cls(model, name=label, checksum=manifest.sha256, **options)
-        nowcaster.trained_on = [
-            credit.get("source", "") for credit in manifest.training.get("data", [])
-        ]
-        nowcaster.training_dates = frozenset(manifest.training.get("training_dates", ()))
-        return nowcaster
+        return cls(model, name=label, checksum=manifest.sha256, record=manifest.training, **options)
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move the model to a device such as "cpu" or "cuda:1", and return this nowcaster."""
+        self.device = choose_device(device)
+        self.bfloat16 = uses_bfloat16(self._precision, self.device)
+        self.model.to(self.device)
+        return self
+
+    def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write a model folder that `from_pretrained` loads.
+
+        An earlier prediff model there is replaced; another program's `config.json` only with
+        `overwrite`.
+        """
+        check_output(Path(folder), "model", overwrite=overwrite)
+        save_model(self.model, Path(folder), self.record)
+
+    def push_to_hub(
+        self, repo_id: str, *, private: bool | None = None, token: str | None = None
+    ) -> str:
+        """Upload the model to a Hugging Face repository, made if need be, and return its address.
+
+        Args:
+            repo_id: Such as "user/name". `from_pretrained` then takes it.
+            private: Whether a new repository is private; by default as the account is set.
+            token: An access token; by default that of `hf auth login`.
+        """
+        return push_model(self.model, self.record, repo_id, private, token)
 
     def with_model(self, model: Model) -> Self:
         """The same settings around other weights."""
@@ -112,7 +157,7 @@ class Nowcaster(Forecaster):
         return self.sample_numbered(inputs, box, range(members), leads, seed)
 
     def sample_numbered(
-        self, inputs: NowcastInput, box: Box, numbers: range, leads: int, seed: int
+        self, inputs: NowcastInput, box: Box, numbers: Sequence[int], leads: int, seed: int
     ) -> Iterator[np.ndarray]:
         _check_scale(inputs)
         if not inputs.coverage[box.region].any():

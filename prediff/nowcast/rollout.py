@@ -1,6 +1,6 @@
 """Members of any length, block by block, each continuing from its own last frames."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -52,7 +52,7 @@ class Rollout:
         self.dry = not (self._past > DRY_RATE).any()
 
     @torch.no_grad()
-    def members(self, numbers: range, sample: Sample | None = None) -> np.ndarray:
+    def members(self, numbers: Sequence[int], sample: Sample | None = None) -> np.ndarray:
         """Rain (member, lead, y, x) in mm/h. Guidance passes a `sample` of its own."""
         if self.dry:
             return np.zeros((len(numbers), self.leads, *self.box.shape), np.float32)
