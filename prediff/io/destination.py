@@ -36,6 +36,7 @@ ENDINGS: dict[str, tuple[str, ...]] = {
     "leaderboard": (".html", ".htm"),
     "results": (".json",),
     "scores": (".json",),
+    "table": (".csv", ".tex", ".md"),
     "model": (),
 }
 HEAD_BYTES = 2**14
@@ -43,8 +44,9 @@ _MARK = re.compile(KIND_ATTRIBUTE.encode() + rb'"(?:\s*:\s*"|\s+content="|>)([a-
 # How the files without a mark begin.
 _BEGINNINGS = {
     "picture": rb"\x89PNG|GIF8|\xff\xd8\xff|<\?xml.*<svg.*Matplotlib",
-    "series": rb"(\xef\xbb\xbf)?(place,member,time,lead_minutes|time,member,issue_time),",
+    "series": rb"(\xef\xbb\xbf)?(place,member,time,lead_minutes|time,issue_time,source),",
     "outlook": rb"place,amount_mm,probability,",
+    "table": rb"protocol,data,events,windows,model,|(%|<!--) prediff_output: table",
     "score log": rb"start,lead_minutes,model,",
     "viewer": rb'<!doctype html>.*<input id="lead" type="range".*<figure data-panel=',
     "leaderboard": rb"\s*<!doctype html>.*<title>Nowcasting leaderboard</title>",
@@ -120,9 +122,10 @@ def _is_input(path: Path, sources: list[Path], kind: str, found: str | None) -> 
     if any(path.resolve() in source.resolve().parents for source in sources):
         return True
     # `radar/*.nc` may name an earlier result, which the readers pass over.
-    if found == kind != "picture":
+    if found == kind and kind in ("forecast", "scenario"):
         return False
-    for folder in [source for source in sources if source.is_dir()]:
+    radar_like = found is None or found == "picture"
+    for folder in [source for source in sources if radar_like and source.is_dir()]:
         with suppress(InputError):
             sources = sources + list_files([folder])
     return any(source.exists() and path.samefile(source) for source in sources)
@@ -139,7 +142,7 @@ def _kind_of_folder(path: Path) -> str | None:
         if any(path.glob("*/.zgroup")):  # A group that someone added is not ours to remove.
             return None
         attrs = json.loads((path / ".zattrs").read_bytes())
-        return _kind_of_dataset(attrs, [each.name for each in path.iterdir()])
+        return kind_of_dataset(attrs, [each.name for each in path.iterdir()])
     config = json.loads((path / "config.json").read_bytes())
     return "model" if {"format_version", "sha256", "model"} <= config.keys() else None
 
@@ -155,7 +158,7 @@ def _kind_of_file(path: Path) -> str | None:
                 name: value.decode() if isinstance(value, bytes) else value
                 for name, value in file.attrs.items()
             }
-            return _kind_of_dataset(attrs, list(file))
+            return kind_of_dataset(attrs, list(file))
     if head.startswith(b"%PDF"):  # Most PDF files are documents, not pictures.
         return "picture" if b"/Producer (Matplotlib" in path.read_bytes() else None
     if mark := _MARK.search(head):
@@ -165,7 +168,8 @@ def _kind_of_file(path: Path) -> str | None:
     return next((kind for kind, start in _BEGINNINGS.items() if re.match(start, head, re.S)), None)
 
 
-def _kind_of_dataset(attrs: dict[str, Any], names: list[str]) -> str | None:
+def kind_of_dataset(attrs: dict[str, Any], names: list[str]) -> str | None:
+    """The kind of output that has these global attributes and variables."""
     if "context" in names and "leads" in attrs:
         return "context"
     if "prediff_format_version" not in attrs:

@@ -1,47 +1,29 @@
-"""The layout of a forecast: members, probabilities, and where the rain is unknown."""
+"""From a forecaster's members to a forecast: rounded rates, probabilities and inflow."""
 
 from collections.abc import Callable, Iterator, Sequence
-from importlib.metadata import version
+from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 import xarray as xr
 
-from prediff.errors import InputError
 from prediff.geometry.boxes import Box
-from prediff.io.readers.source import FORECAST_ATTRIBUTE
-from prediff.io.series import RATE_ATTRS
+from prediff.io.schema import (
+    DEFAULT_THRESHOLDS,  # noqa: F401
+    INFLOW,
+    PROBABILITY,
+    RATE_STEP,
+    RATES,
+    checked_levels,
+    forecast_header,
+)
 from prediff.io.writers import ImageStream
-from prediff.io.writers.images import ImageVariable, Piece
+from prediff.io.writers.images import PACKED_FILL, PACKED_MOST, ImageVariable, Piece, reusable
+from prediff.nowcast.inflow import Inflow
 from prediff.nowcast.inputs import NowcastInput
 from prediff.nowcast.variance import VarianceSplit
 from prediff.progress import progress_bar
-
-FORMAT_VERSION = 1
-DEFAULT_THRESHOLDS = (0.1, 1.0, 5.0, 10.0)
-# Rates are whole multiples of this many mm/h. It is a power of two, so the file's 16-bit integers
-# decode to exactly the numbers from which the probabilities were counted.
-RATE_STEP = np.float32(1 / 64)
-
-RATES = ImageVariable(
-    "precip_intensity", ("realization", "time"), RATE_ATTRS | {"long_name": "rain rate"}, RATE_STEP
-)
-PROBABILITY = ImageVariable(
-    "exceedance_probability",
-    ("threshold", "time"),
-    {"long_name": "share of members with a rain rate at or above the threshold", "units": "1"},
-)
-INFLOW = ImageVariable(
-    "unobserved_inflow",
-    ("time",),
-    {
-        "long_name": "whether the rain here comes from outside radar coverage",
-        "comment": "Where set, no observation stands behind the forecast; treat it as unknown.",
-        "flag_values": np.array([0, 1], np.int8),
-        "flag_meanings": "observed unobserved",
-    },
-    dtype="i1",
-)
 
 
 def ensemble_stream(
@@ -55,94 +37,103 @@ def ensemble_stream(
     footer: Callable[[], xr.Dataset] = xr.Dataset,
     variance: Callable[[Box], VarianceSplit] | None = None,
 ) -> ImageStream:
-    """`fields` yields each member of a north-up box; `tiles` are in the input's orientation."""
-    levels = checked_levels(thresholds, "thresholds")
-    grid = inputs.grid
+    """A forecast that is made tile by tile as it is saved or collected.
+
+    Args:
+        inputs: What the forecast starts from.
+        fields: Yields each member (lead, y, x) in mm/h, in a box of the north-up grid. It is
+            called anew each time that the stream is used. A dry member is cheapest as
+            `np.broadcast_to(np.float32(0), shape)`.
+        tiles: The boxes to make, in the input's orientation.
+        members: How many members `fields` yields.
+        leads: How many leads each has.
+        thresholds: The rates in mm/h that get probabilities.
+        attrs: More global attributes.
+        footer: Gives the variables that are known only after the last member.
+        variance: For a forecaster of several networks, what splits the variance in a box.
+    """
+    levels, grid = checked_levels(thresholds, "thresholds"), inputs.grid
+    flip, inflow = (..., *grid.north_up), Inflow(inputs, leads)
+
+    def images(box: Box) -> Iterator[tuple[ImageVariable, tuple[int, ...], np.ndarray]]:
+        tally = _Tally(inputs.coverage[box.region], leads, levels, members)
+        split = variance(box) if variance else None
+        for member, field in zip(range(members), fields(box), strict=True):
+            packed = [tally.add(lead, field[lead]) for lead in range(leads)]
+            for lead, image in enumerate(packed):
+                yield RATES, (member, lead), image
+            if split:
+                split.add(RATES.unpack(np.stack(packed), np.zeros(field.shape, np.float32)))
+        for level, lead in np.ndindex(len(levels), leads):
+            yield PROBABILITY, (level, lead), tally.share(level, lead)
+        for variable, variances in split.images() if split else ():
+            yield variable, (), variances
+        for lead, flags in enumerate(inflow.flags(box)):
+            yield INFLOW, (lead,), flags
 
     def pieces() -> Iterator[Piece]:
         with progress_bar("forecasting") as show:
             for number, tile in enumerate(tiles):
-                box = tile.mirrored(grid.shape, grid.north_up)
-                for variable, index, images in _tile(
-                    inputs,
-                    box,
-                    fields(box),
-                    members,
-                    leads,
-                    levels,
-                    variance(box) if variance else None,
-                ):
-                    yield Piece(variable, index, tile.region, images[(..., *grid.north_up)])
-                    if variable is RATES:
+                for variable, index, image in images(tile.mirrored(grid.shape, grid.north_up)):
+                    yield Piece(variable, index, tile.region, image[flip])
+                    if variable is RATES and index[1] == leads - 1:
                         show((number + (index[0] + 1) / members) / len(tiles))
 
     variables = [RATES, INFLOW, *([PROBABILITY] if len(levels) else [])]
     variables += VarianceSplit.variables if variance else ()
-    header = _header(inputs, members, leads, levels).assign_attrs(attrs)
-    return ImageStream(header, variables, tiles[0].shape, pieces(), footer)
+    header = forecast_header(grid, inputs.start, inputs.step, members, leads, levels).assign_attrs(
+        missing_context_times=" ".join(map(str, inputs.missing_times)),
+        invalid_input_pixels=inputs.invalid_pixels,
+    )
+    return ImageStream(header.assign_attrs(attrs), variables, tiles[0].shape, pieces, footer)
 
 
-def checked_levels(values: Sequence[float], name: str) -> np.ndarray:
-    levels = np.unique(np.asarray(values, np.float64))
-    if not (np.isfinite(levels) & (levels > 0)).all():
-        raise InputError(f"{name} must be above 0, not {list(values)}")
-    return levels
+class _Tally:
+    """Packs a tile's frames as the file stores them, and counts the members at each threshold.
 
+    Counting packed rates makes the probabilities agree exactly with the stored members.
+    """
 
-def _tile(
-    inputs: NowcastInput,
-    box: Box,
-    fields: Iterator[np.ndarray],
-    members: int,
-    leads: int,
-    thresholds: np.ndarray,
-    split: VarianceSplit | None,
-) -> Iterator[tuple[ImageVariable, tuple[int, ...], np.ndarray]]:
-    covered = inputs.coverage[box.region]
-    step_or_nan = np.where(covered, RATE_STEP, np.nan)
-    counts = np.zeros((len(thresholds), leads, *box.shape), np.min_scalar_type(members))
-    unknown = np.zeros(counts.shape[1:], bool)
-    for member, field in zip(range(members), fields, strict=True):
-        rates = np.empty(field.shape, np.float32)
-        for lead, rate in enumerate(rates):  # A frame at a time stays in the cache.
-            np.rint(np.multiply(field[lead], 1 / RATE_STEP, out=rate), out=rate)
-            rate *= step_or_nan
-            unknown[lead] |= np.isnan(rate)
-            for count, threshold in zip(counts[:, lead], thresholds, strict=True):
-                count += (rate >= np.float32(threshold)).view(np.uint8)
-        if split:
-            split.add(rates)
-        yield RATES, (member,), rates
-    for index, count in enumerate(counts):
-        yield PROBABILITY, (index,), np.where(unknown, np.nan, count / np.float32(members))
-    for variable, images in split.images() if split else ():
-        yield variable, (), images
-    yield INFLOW, (), np.isnan(inputs.extrapolate(leads, box)) & covered
+    def __init__(self, covered: np.ndarray, leads: int, thresholds: np.ndarray, members: int):
+        self._covered, self._whole, self._members = covered, bool(covered.all()), members
+        self._levels = [int(level) for level in np.ceil(thresholds.astype(np.float32) / RATE_STEP)]
+        self._counts: dict[tuple[int, int], np.ndarray] = {}
+        self._unknown: dict[int, np.ndarray] = {}
 
+    def add(self, lead: int, frame: np.ndarray) -> np.ndarray:
+        """Count a frame in mm/h, and return it packed."""
+        peak = (frame.max() if any(frame.strides) else frame[0, 0]) / RATE_STEP
+        if peak <= 0.5:
+            return self._dry
+        if peak < PACKED_MOST:  # Nothing is NaN, so one pass of OpenCV scales, rounds and casts.
+            packed = cv2.addWeighted(frame, 1 / float(RATE_STEP), frame, 0, 0, dtype=cv2.CV_16U)
+            packed = packed.view(np.int16)
+        else:
+            packed, peak = RATES.pack(frame), PACKED_MOST
+            self._unknown[lead] = (packed < 0) | self._unknown.get(lead, False)
+        if not self._whole:
+            packed |= self._dry  # Every bit of the fill value is set.
+        for index, level in enumerate(self._levels):
+            if level <= peak + 1:
+                if (index, lead) not in self._counts:
+                    kind = np.min_scalar_type(self._members)
+                    self._counts[index, lead] = np.zeros(frame.shape, kind)
+                self._counts[index, lead] += (packed >= level).view(np.uint8)
+        return packed
 
-def _header(inputs: NowcastInput, members: int, leads: int, thresholds: np.ndarray) -> xr.Dataset:
-    periods = inputs.step * np.arange(1, leads + 1)
-    numbers = np.arange(members, dtype=np.int32)
-    coords = {
-        "realization": ("realization", numbers, {"standard_name": "realization", "units": "1"}),
-        "time": ("time", inputs.start + periods, {"standard_name": "time"}),
-        "forecast_reference_time": (
-            (),
-            inputs.start,
-            {"standard_name": "forecast_reference_time"},
-        ),
-        "forecast_period": ("time", periods, {"standard_name": "forecast_period"}),
-        **inputs.grid.coords,
-    }
-    if len(thresholds):
-        coords["threshold"] = ("threshold", thresholds, RATE_ATTRS)
-    attrs = {
-        "Conventions": "CF-1.9",
-        "title": "Ensemble precipitation nowcast",
-        "history": f"Made by prediff {version('prediff')}",
-        "prediff_version": version("prediff"),
-        FORECAST_ATTRIBUTE: FORMAT_VERSION,
-        "missing_context_times": " ".join(map(str, inputs.missing_times)),
-        "invalid_input_pixels": inputs.invalid_pixels,
-    }
-    return xr.Dataset(coords=coords, attrs=attrs)
+    def share(self, level: int, lead: int) -> np.ndarray:
+        """The share of members at or above a threshold; NaN where any member is missing."""
+        share = self._nothing
+        if (level, lead) in self._counts:
+            share = self._counts.pop((level, lead)) / np.float32(self._members)
+            if not self._whole:
+                share += self._nothing
+        return np.where(self._unknown[lead], np.nan, share) if lead in self._unknown else share
+
+    @cached_property
+    def _dry(self) -> np.ndarray:
+        return reusable(self._covered, np.int16(0), np.int16(PACKED_FILL))
+
+    @cached_property
+    def _nothing(self) -> np.ndarray:
+        return reusable(self._covered, np.float32(0), np.float32(np.nan))

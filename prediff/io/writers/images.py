@@ -8,7 +8,7 @@ import xarray as xr
 
 from prediff.geometry.grid import GRID_MAPPING, Region
 
-PACKED_FILL = -1
+PACKED_FILL, PACKED_MOST = -1, 2**15 - 1
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,31 @@ class ImageVariable:
         return self.mapped_attrs(header) | {"coordinates": " ".join(auxiliary)} | scale
 
     def pack(self, image: np.ndarray) -> np.ndarray:
-        if self.scale is not None:
-            image = np.minimum(np.rint(image * (1 / self.scale)), np.iinfo(np.int16).max)
+        """An image as it is stored. One that has the stored type is taken to be packed."""
+        if self.scale is not None and image.dtype != self.stored_dtype:
+            image = np.clip(np.rint(image * (1 / self.scale)), 0, PACKED_MOST)
             np.fmax(image, PACKED_FILL, out=image)
         return np.ascontiguousarray(image, self.stored_dtype)
+
+    def unpack(self, image: np.ndarray, zeros: np.ndarray) -> np.ndarray:
+        """Put an image's values into an array of zeros, whose memory a dry image leaves unused."""
+        if not any(image.strides) and image.flat[0] == 0:
+            return zeros
+        if self.scale is None or image.dtype != self.stored_dtype:
+            zeros[...] = image
+        else:
+            np.multiply(image, self.scale, out=zeros)
+            if image.min() == PACKED_FILL:
+                np.copyto(zeros, np.nan, where=image == PACKED_FILL)
+        return zeros
 
 
 @dataclass(frozen=True)
 class Piece:
-    """One tile of a variable, at `index` along its first outer axes and whole along the others."""
+    """One tile of a variable, at `index` along its first outer axes and whole along the others.
+
+    Its images are used after the next piece is asked for, so they must not be changed.
+    """
 
     variable: ImageVariable
     index: tuple[int, ...]
@@ -67,6 +83,15 @@ class Piece:
     @property
     def place(self) -> tuple[Any, ...]:
         return *self.index, ..., *self.region
+
+
+def reusable(where: np.ndarray, value: np.generic, otherwise: np.generic) -> np.ndarray:
+    """`np.where` for an image that many pieces share. It is read-only, and so compressed once."""
+    if where.all() or not where.any():
+        return np.broadcast_to(value if where.flat[0] else otherwise, where.shape)
+    image = np.where(where, value, otherwise)
+    image.flags.writeable = False
+    return image
 
 
 def header_encoding(header: xr.Dataset) -> dict[Any, dict[str, Any]]:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
 import h5py
 import netCDF4
 import numpy as np
 import xarray as xr
 from isal import isal_zlib
 
+from prediff.io.writers.chunks import write_chunks
 from prediff.io.writers.images import ImageVariable, Piece, header_encoding
 
 
@@ -21,7 +23,7 @@ def write_netcdf(
     pieces: Iterable[Piece],
     footer: Callable[[], xr.Dataset],
 ) -> None:
-    with _as_os_error():
+    with as_os_error():
         header.to_netcdf(path, engine="netcdf4", encoding=header_encoding(header))
         with netCDF4.Dataset(path, "a") as file:
             for variable in variables:
@@ -31,33 +33,40 @@ def write_netcdf(
                     variable.dims,
                     compression="zlib",
                     complevel=1,
-                    shuffle=True,
+                    shuffle=_is_shuffled(variable),
                     chunksizes=(*(1 for _ in variable.outer), *tile_shape),
                     fill_value=variable.fill_value,
                 ).setncatts(variable.stored_attrs(header))
     # The chunks are standard deflate, but ISA-L makes them many times faster than HDF5's zlib.
     with path.open("rb+") as stream, h5py.File(stream, "r+") as file:
-        for piece in pieces:
-            chunks, corner = file[piece.variable.name].id, [span.start for span in piece.region]
-            for index in np.ndindex(piece.images.shape[:-2]):
-                chunk = _compress(piece.variable.pack(piece.images[index]), tile_shape)
-                chunks.write_direct_chunk((*piece.index, *index, *corner), chunk)
+        stored = {variable.name: file[variable.name].id for variable in variables}
+        write_chunks(
+            pieces,
+            tile_shape,
+            _compress,
+            lambda name, corner, chunk: stored[name].write_direct_chunk(corner, chunk),
+        )
     if last := footer():
-        with _as_os_error():
+        with as_os_error():
             last.to_netcdf(path, mode="a", engine="netcdf4")
 
 
-def _compress(image: np.ndarray, shape: tuple[int, int]) -> bytes:
-    if image.shape != shape:
-        image = np.pad(
-            image, [(0, full - size) for full, size in zip(shape, image.shape, strict=True)]
-        )
-    by_significance = image.view(np.uint8).reshape(image.size, -1).T
-    return isal_zlib.compress(np.ascontiguousarray(by_significance), 1)
+def _is_shuffled(variable: ImageVariable) -> bool:
+    """Shares and flags take few values, which deflate finds sooner when they stay whole."""
+    return variable.attrs.get("units", "1") != "1"
+
+
+def _compress(variable: ImageVariable, image: np.ndarray) -> bytes:
+    """HDF5's shuffle, which groups bytes by significance, and then deflate."""
+    if _is_shuffled(variable):
+        planes = np.empty((image.itemsize, *image.shape), np.uint8)
+        cv2.split(image.view(np.uint8).reshape(*image.shape, -1), list(planes))
+        image = planes
+    return isal_zlib.compress(image.data, 1)
 
 
 @contextmanager
-def _as_os_error() -> Iterator[None]:
+def as_os_error() -> Iterator[None]:
     """The NetCDF library reports a full disk as a RuntimeError."""
     try:
         yield

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from prediff.extras import import_extra
+from prediff.io.writers.chunks import write_chunks
 from prediff.io.writers.images import ImageVariable, Piece, header_encoding
 
 
@@ -20,23 +21,29 @@ def write_zarr(
 ) -> None:
     zarr = import_extra("zarr", "zarr", "Zarr output")
     header.to_zarr(path, zarr_format=2, consolidated=False, encoding=header_encoding(header))
-    group, arrays = zarr.open_group(path), {}
+    group = zarr.open_group(path)
+    codec = import_extra("numcodecs", "zarr", "Zarr output").Blosc("lz4")
     for variable in variables:
         attrs = {
             name: np.asarray(value).tolist()
             for name, value in variable.stored_attrs(header).items()
         }
-        arrays[variable.name] = group.create_array(
+        group.create_array(
             variable.name,
             shape=variable.shape(header),
             dtype=variable.stored_dtype,
             chunks=(*(1 for _ in variable.outer), *tile_shape),
             fill_value=variable.fill_value,
             attributes=attrs | {"_ARRAY_DIMENSIONS": variable.dims},
-            config={"write_empty_chunks": True},
+            compressors=codec,
         )
-    for piece in pieces:
-        arrays[piece.variable.name][piece.place] = piece.variable.pack(piece.images)
+
+    def write(name: str, corner: tuple[int, ...], chunk: bytes) -> None:
+        """Format 2 keeps a chunk in a file that is named by its position."""
+        position = *corner[:-2], corner[-2] // tile_shape[0], corner[-1] // tile_shape[1]
+        (path / name / ".".join(map(str, position))).write_bytes(chunk)
+
+    write_chunks(pieces, tile_shape, lambda _, image: codec.encode(image), write)
     if last := footer():
         last.assign_attrs(group.attrs).to_zarr(path, mode="a", consolidated=False)
     zarr.consolidate_metadata(path)
