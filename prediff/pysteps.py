@@ -1,6 +1,8 @@
-"""prediff behind the signature of pysteps' nowcast methods."""
+"""prediff behind the signature of pysteps' STEPS."""
 
-from collections.abc import Sequence
+import copy
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,60 +13,101 @@ from prediff.geometry.grid import Grid
 from prediff.geometry.motion import Motion, to_lattice
 from prediff.io.series import radar_array
 from prediff.nowcast.forecaster import Forecaster
-from prediff.nowcast.nowcaster import Nowcaster
+from prediff.nowcast.registry import load_forecaster
 
 
 def forecast(
     precip: np.ndarray,
     velocity: np.ndarray | None,
-    timesteps: int | Sequence[int],
-    *,
+    timesteps: int | Sequence[float],
     n_ens_members: int = 20,
-    timestep: float = 5,
-    kmperpixel: float = 1,
+    n_cascade_levels: Any = None,
     precip_thr: float | None = None,
-    transform: str | None = "auto",
+    norain_thr: Any = None,
+    kmperpixel: float | None = None,
+    timestep: float | None = None,
+    extrap_method: Any = None,
+    decomp_method: Any = None,
+    bandpass_filter_method: Any = None,
+    noise_method: Any = None,
+    noise_stddev_adj: Any = None,
+    ar_order: Any = None,
+    vel_pert_method: Any = None,
+    conditional: Any = None,
+    probmatching_method: Any = None,
+    mask_method: Any = None,
     seed: int | None = None,
+    num_workers: Any = None,
+    fft_method: Any = None,
+    domain: Any = None,
+    extrap_kwargs: Any = None,
+    filter_kwargs: Any = None,
+    noise_kwargs: Any = None,
+    vel_pert_kwargs: Any = None,
+    mask_kwargs: Any = None,
+    measure_time: bool = False,
+    callback: Callable[[np.ndarray], object] | None = None,
+    return_output: bool = True,
+    *,
+    transform: str | None = "auto",
     model: str | Forecaster = "default",
     **ignored: Any,
-) -> np.ndarray:
+) -> Any:
     """An ensemble (member, time, y, x) in the units of `precip`, NaN where that has no coverage.
+
+    The parameters are those of STEPS, in its order. The ones not listed here have no effect.
 
     Args:
         precip: The last two or more frames (time, y, x), oldest first, in mm/h or in dB of mm/h.
         velocity: (2, y, x) in pixels a step, as pysteps' motion methods give it. None takes
             prediff's own motion, with which the model was trained.
         timesteps: How many steps, or a list of whole steps; step 0 is the newest frame.
-        timestep: Minutes between frames.
+        n_ens_members: How many members.
         precip_thr: In dB, the level under which the result is dry; by default the input's least.
-        transform: "dB" or None. By default it is dB if `precip` or `precip_thr` is negative.
-        ignored: Settings of pysteps' own methods, so that a call to STEPS works unchanged.
+        kmperpixel: The pixel size; by default 1.
+        timestep: Minutes between frames; by default 5.
+        seed: The same seed gives the same members; by default they are random.
+        measure_time: Return (ensemble, seconds to set up, seconds to forecast).
+        callback: Called with (member, y, x) for each of `timesteps` in turn.
+        return_output: If False, None stands in place of the ensemble.
+        transform: "dB", or None for mm/h, where negative values are missing. By default the
+            values and `precip_thr` decide.
+        model: A forecaster, or its name or folder.
+        ignored: Settings of pysteps' other methods.
+
+    Example:
+        `forecast(frames, velocity, 12, 20, kmperpixel=1, timestep=5)`
     """
+    began = time.perf_counter()
     frames = np.ma.filled(np.ma.asarray(precip, np.float32), np.nan)
-    steps = (
-        np.arange(1, timesteps + 1)
-        if isinstance(timesteps, int | np.integer)
-        else np.asarray(timesteps)
-    )
-    if frames.ndim != 3 or not len(steps) or (steps % 1 != 0).any() or (steps < 0).any():
+    steps = np.asarray(timesteps)
+    steps = steps if steps.ndim else np.arange(1, steps + 1)
+    if frames.ndim != 3 or steps.ndim != 1 or not len(steps) or (steps % 1 != 0).any():
         raise InputError(
             "precip must be (time, y, x), and timesteps a count or a list of whole steps"
         )
+    if (steps < 0).any() or transform not in ("auto", "dB", None):
+        raise InputError('timesteps must not be negative, and transform must be "dB" or None')
     dry = float(np.fmin.reduce(frames, axis=None))
-    in_decibels = transform == "dB" or (transform == "auto" and min(dry, precip_thr or 0) < 0)
+    in_decibels = transform == "dB" or (transform == "auto" and _in_decibels(frames, precip_thr))
     if in_decibels:
         threshold = np.nextafter(np.float32(dry), np.inf) if precip_thr is None else precip_thr
         frames = np.where(frames < threshold, 0, 10 ** (frames / 10))
+    else:
+        frames = np.where(frames < 0, np.nan, frames)
 
-    forecaster = Nowcaster.from_pretrained(model) if isinstance(model, str) else model
-    times = np.datetime64(0, "s") + np.arange(len(frames)) * np.timedelta64(
-        round(60 * timestep), "s"
-    )
-    grid = Grid.from_corner(0, 0, (1000 * kmperpixel, 1000 * kmperpixel), frames.shape[1:], "")
+    forecaster = load_forecaster(model) if isinstance(model, str) else model
+    minutes, metres = timestep or 5, 1000 * (kmperpixel or 1)
+    step = np.timedelta64(round(60 * minutes), "s")
+    grid = Grid.from_corner(0, 0, (metres, metres), frames.shape[1:], "")
+    radar = radar_array(frames, np.datetime64(0, "s") + np.arange(len(frames)) * step, grid)
     seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
-    inputs, leads = forecaster.prepare(
-        radar_array(frames, times, grid), n_ens_members, max(steps.max(), 1) * timestep, seed
-    )
+    # pysteps gives three frames as a rule, so those before them are no gap to warn of.
+    reader = copy.copy(forecaster)
+    reader.context_frames = min(max(len(frames), 2), forecaster.context_frames)
+    inputs, leads = reader.prepare(radar, n_ens_members, max(steps.max(), 1) * minutes, seed)
+    absent = [(forecaster.context_frames - len(inputs.frames), 0), (0, 0), (0, 0)]
+    inputs = replace(inputs, frames=np.pad(inputs.frames, absent, constant_values=np.nan))
     if velocity is not None:
         if np.shape(velocity) != (2, *grid.shape) or not np.isfinite(velocity).all():
             raise InputError(f"velocity must be finite and shaped {(2, *grid.shape)}")
@@ -72,9 +115,28 @@ def forecast(
             inputs, known_motion=Motion(to_lattice(np.dstack(list(velocity)).astype(np.float32)))
         )
 
+    ready = time.perf_counter()
     rain = forecaster.whole_members(inputs, n_ens_members, leads, seed)[:, steps.astype(int) - 1]
     rain[:, steps == 0] = frames[-1]
     if in_decibels:
         decibels = 10 * np.log10(np.maximum(rain, 1e-30))
         rain = np.where(decibels < threshold, np.float32(min(dry, threshold)), decibels)
-    return np.where(inputs.coverage, rain, np.nan)
+    rain = np.where(inputs.coverage, rain, np.nan)
+    if callback:
+        for members in rain.swapaxes(0, 1):
+            callback(members)
+    result = rain if return_output else None
+    return (result, ready - began, time.perf_counter() - ready) if measure_time else result
+
+
+def _in_decibels(frames: np.ndarray, precip_thr: float | None) -> bool:
+    """Rain in dB has negative values too, but many different ones, and none is a fill value."""
+    if precip_thr is not None and precip_thr < 0:
+        return True
+    negative = np.unique(frames[frames < 0])
+    if len(negative) == 0 or len(negative) > 2:
+        return len(negative) > 0
+    # One or two negative values mark either missing rates or dry decibels. Rates have a dry value
+    # of their own, which is 0, and no rain is as weak as a fill value of -99 or less would be.
+    zeros = np.count_nonzero(frames == 0) > 0.01 * np.count_nonzero(frames >= 0)
+    return not zeros and -99 < negative[-1] < -1

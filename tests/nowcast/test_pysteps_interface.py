@@ -1,3 +1,4 @@
+import inspect
 from datetime import datetime
 
 import numpy as np
@@ -63,3 +64,32 @@ def test_blending_takes_it_as_an_external_nowcast(model, tmp_path, monkeypatch):
     first = np.corrcoef([*blended[:, 0].reshape(2, -1), *nowcast[:, 1].reshape(2, -1)])[:2, 2:]
     assert first[0, 0] > first[0, 1]
     assert first[1, 1] > first[1, 0], "each blended member should follow its own nowcast member"
+
+
+def test_it_has_the_parameters_of_steps_in_their_order():
+    steps = pytest.importorskip("pysteps.nowcasts.steps")
+    theirs = list(inspect.signature(steps.forecast).parameters)
+    assert list(inspect.signature(forecast).parameters)[: len(theirs)] == theirs
+
+
+def test_callback_timing_and_three_frames_without_a_warning(exact_model, storm, caplog):
+    seen, options = [], {"timestep": 10, "seed": 0, "model": exact_model}
+    nothing, *seconds = forecast(
+        *(storm.values[1:], None, 3, 2),
+        **{"callback": seen.append, "return_output": False, "measure_time": True} | options,
+    )
+    assert (nothing, len(seconds), caplog.text) == (None, 2, "")
+    expected = exact_model.forecast(storm[1:], 2, 30)["precip_intensity"]
+    np.testing.assert_allclose(np.stack(seen, 1), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("fill", [-1, -9999])
+def test_a_negative_fill_value_does_not_turn_rates_into_decibels(storm, fill):
+    frames = storm.values.copy()
+    frames[:, :, :20] = fill
+    rain = forecast(frames, None, 1, model="persistence")[0, 0]
+    np.testing.assert_array_equal(rain, np.where(frames[-1] < 0, np.nan, frames[-1]))
+
+
+def test_a_dry_field_in_decibels_stays_dry():
+    assert (forecast(np.full((3, 32, 32), -15.0), None, 1, model="persistence") == -15).all()
