@@ -1,57 +1,56 @@
 """`prediff nowcast`."""
 
 import logging
+from pathlib import Path
+from typing import Annotated, Any
 
-from typer import Typer
+from typer import Option, Typer
 
 from prediff.cli import options
+from prediff.cli.reading import reads_radar
+from prediff.io.destination import check_output
 
 logger = logging.getLogger(__name__)
 app = Typer()
 
 
 @app.command()
+@reads_radar
 def nowcast(
     inputs: options.Inputs,
-    output: options.DatasetOutput,
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            help="The NetCDF file or .zarr store to write. %Y%m%d%H%M becomes the start time.",
+        ),
+    ],
     members: options.Members = 20,
     lead: options.Lead = 60,
     at: options.At = None,
+    max_age: options.MaxAge = None,
     seed: options.Seed = 0,
     model: options.Model = "default",
     threshold: options.Thresholds = None,
     batch_size: options.BatchSize = None,
-    units: options.Units = None,
-    variable: options.Variable = None,
-    zr: options.ZR = (200, 1.6),
-    importer: options.Importer = None,
-    step: options.Step = None,
-    pixel_km: options.PixelKm = 1,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     sampler: options.Sampler = None,
+    overwrite: options.Overwrite = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Forecast rain from the latest radar frames, as an ensemble with probabilities."""
-    from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS
     from prediff.nowcast.registry import load_forecaster
 
-    options.check_output(output, inputs)
+    check_output(output, "forecast", inputs, overwrite)  # before the slow part
     forecaster = load_forecaster(
         model, device=device, precision=precision, sampler=sampler, batch_size=batch_size
     )
-    radar = options.open_context(
-        forecaster,
-        inputs,
-        at=at,
-        units=units,
-        variable=variable,
-        zr=zr,
-        importer=importer,
-        step=step,
-        pixel_km=pixel_km,
-    )
-    ensemble = forecaster.stream(
-        radar, members, lead, seed, thresholds=threshold or DEFAULT_THRESHOLDS
-    )
-    ensemble.save(output)
+    radar = options.open_context(forecaster, inputs, max_age, at=at, **reading)
+    output = options.with_time(output, radar)
+    check_output(output, "forecast", inputs, overwrite)
+    ensemble = forecaster.stream(radar, members, lead, seed, **options.given(thresholds=threshold))
+    ensemble.save(output, overwrite=overwrite)
     logger.info("wrote %s (%s)", output, ensemble)

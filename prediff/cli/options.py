@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,6 +14,14 @@ if TYPE_CHECKING:
 
     from prediff.nowcast.forecaster import Forecaster
 
+
+def repeated(meaning: str, default: str | bool = False) -> Any:
+    """An option that may be given several times."""
+    return Option(help=f"{meaning}; repeat for more.", show_default=default)
+
+
+TIME_FIELD = re.compile("%[YymdjHMSF%]")
+
 Inputs = Annotated[list[Path], Argument(help="Radar files or folders, in any order.")]
 Forecast = Annotated[Path, Argument(help="A file of prediff nowcast or prediff scenario.")]
 DatasetOutput = Annotated[
@@ -23,11 +32,23 @@ Overwrite = Annotated[
     Option("--overwrite", help="Replace an output that is not prediff's own of the same kind."),
 ]
 Thresholds = Annotated[
-    list[float] | None,
-    Option(
-        help="A rate in mm/h to give probabilities for; repeat for more.",
-        show_default="0.1, 1, 5, 10",
-    ),
+    list[float] | None, repeated("A rate in mm/h to give probabilities for", "0.1, 1, 5, 10")
+]
+Amounts = Annotated[
+    list[float] | None, repeated("A total in mm to give probabilities for", "1, 5, 10, 20")
+]
+PlaceFiles = Annotated[
+    list[Path] | None, repeated("GeoJSON, a shapefile, or a CSV of points with lon and lat")
+]
+NameProperty = Annotated[
+    str | None,
+    Option(help="The property or column that names the places.", show_default="name or id"),
+]
+Points = Annotated[list[str] | None, repeated("X,Y in the grid's coordinates")]
+Lonlats = Annotated[list[str] | None, repeated("LON,LAT in degrees")]
+MaxAge = Annotated[
+    float | None,
+    Option(min=0, help="Make no forecast if the newest frame is more than these minutes old."),
 ]
 Importer = Annotated[
     str | None, Option(help="A pysteps importer to read the input with, such as fmi_pgm.")
@@ -64,11 +85,24 @@ Sampler = Annotated[
 Split = Annotated[Literal["train", "validation", "test"], Option(help="The part of SEVIR.")]
 
 
-def open_context(forecaster: "Forecaster", inputs: list[Path], **options: Any) -> "xr.DataArray":
-    from prediff.io.series import open_radar
+def given(**values: Any) -> dict[str, Any]:
+    """The options that the user gave, so that a function's own defaults hold for the others."""
+    return {name: value for name, value in values.items() if value}
 
-    # One frame more than the context shows the true step when frames are missing.
-    return open_radar(inputs, last=forecaster.context_frames + 1, **options)
+
+def open_context(
+    forecaster: "Forecaster", inputs: list[Path], max_age: float | None = None, **options: Any
+) -> "xr.DataArray":
+    """The latest frames, which must be at most `max_age` minutes old."""
+    from prediff.operations.context import open_context
+
+    return open_context(inputs, forecaster.context_frames, max_age, **options)
+
+
+def with_time(output: Path, radar: "xr.DataArray") -> Path:
+    """A name with its time fields, such as %Y%m%d%H%M, filled from the newest frame."""
+    start = radar["time"].values[-1].astype("datetime64[s]").item()
+    return Path(TIME_FIELD.sub(lambda field: start.strftime(field[0]), str(output)))
 
 
 def check_output(output: Path, inputs: list[Path]) -> None:
@@ -88,10 +122,16 @@ def check_output(output: Path, inputs: list[Path]) -> None:
 
 
 def named_places(
-    forecast: "xr.Dataset", points: list[str], lonlats: list[str], files: list[Path]
+    forecast: "xr.Dataset | None",
+    points: list[str] | None,
+    lonlats: list[str] | None,
+    files: list[Path] | None,
+    name_property: str | None = None,
 ) -> dict[str, Any]:
-    from prediff.geometry.grid import Grid
-    from prediff.geometry.regions import read_places
+    """The places of --point, --lonlat and --places, each under a name of its own."""
+    from shapely import Point
+
+    from prediff.geometry.places import LONLAT, Place, read_places, unique_names
 
     def pair(text: str) -> list[float]:
         with suppress(ValueError):
@@ -99,18 +139,15 @@ def named_places(
             return [first, second]
         raise InputError(f"{text}: expected two numbers with a comma between them")
 
-    grid = Grid.of(forecast)
-    if lonlats and not (grid.mapping or grid.in_degrees):
-        raise InputError(
-            "the forecast has no projection, so --lonlat cannot be placed; use --point"
+    places: dict[str, Any] = {f"point {text}": pair(text) for text in points or ()}
+    for text in lonlats or ():
+        places[f"lonlat {text}"] = Place(Point(pair(text)), LONLAT, f"--lonlat {text}")
+    for file in files or ():
+        more = read_places(file, name_property)
+        names = [f"{name} ({file.stem})" if name in places else name for name in more]
+        places = dict(
+            zip(unique_names([*places, *names]), [*places.values(), *more.values()], strict=True)
         )
-    places: dict[str, Any] = {f"point {text}": pair(text) for text in points}
-    places |= {f"lonlat {text}": {"type": "Point", "coordinates": pair(text)} for text in lonlats}
-    for file in files:
-        places |= {
-            f"{name} ({file.stem})" if name in places else name: f
-            for name, f in read_places(file).items()
-        }
     if not places:
         raise InputError("give at least one of --point, --lonlat and --places")
     return places

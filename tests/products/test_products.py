@@ -1,45 +1,14 @@
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pyproj
 import pytest
 import xarray as xr
-from PIL import Image
 
 import prediff
 from prediff import InputError
 from prediff.geometry.grid import Grid
 from prediff.products import maps
-
-
-@pytest.fixture(scope="module")
-def radar():
-    storm = prediff.simulate_storm(
-        1, shape=(40, 50), frames=10, step_minutes=10, wind_kmh=(15, 0), wet_share=0.7
-    )
-    storm[:, :6, :8] = np.nan
-    grid = Grid.from_corner(
-        0, 40_000, (1000, 1000), (40, 50), "+proj=laea +lat_0=52 +lon_0=5 +ellps=WGS84"
-    )
-    return storm.assign_coords(grid.coords).assign_attrs(grid_mapping="crs")
-
-
-@pytest.fixture(scope="module")
-def folder(model, radar, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("forecast")
-    radar.to_netcdf(folder / "radar.nc")
-    model.stream(radar[:4], members=5).save(folder / "forecast.nc")
-    model.stream(radar[:4], members=2, guidance=prediff.Total(sigma=1)).save(folder / "scenario.nc")
-    return folder
-
-
-@pytest.fixture
-def forecast(folder):
-    with prediff.open_forecast(folder / "forecast.nc") as opened:
-        yield opened
 
 
 @pytest.mark.parametrize("tile_values", [maps.TILE_VALUES, 5 * 17**2])
@@ -77,106 +46,86 @@ def test_a_scenario_gets_no_probabilities(folder):
         ]
 
 
-def test_series_of_points_and_catchments(command, folder, forecast, tmp_path):
-    square = [[[0, 30_000], [10_000, 30_000], [10_000, 40_000], [0, 40_000], [0, 30_000]]]
-    feature = {
-        "type": "Feature",
-        "properties": {"Name": "=Müritz"},
-        "geometry": {"type": "Polygon", "coordinates": square},
-    }
-    system = {"properties": {"name": forecast["crs"].crs_wkt}}
-    (tmp_path / "c.geojson").write_text(
-        json.dumps({"type": "FeatureCollection", "crs": system, "features": [feature]})
-    )
-    places = ("--places", "c.geojson", "--point", "30400,10600", "--lonlat", "5.001,52.001")
-    assert (
-        command("series", folder / "forecast.nc", "-o", "s.csv", *places, cwd=tmp_path).returncode
-        == 0
-    )
-    table, rates = pd.read_csv(tmp_path / "s.csv").set_index("place"), forecast["precip_intensity"]
-    for name, expected in {
-        "'=Müritz": rates[..., :10, :10].mean(("y", "x")),
-        "point 30400,10600": rates.sel(x=30_500, y=10_500),
-        "lonlat 5.001,52.001": rates[..., -1, 0],
-    }.items():
-        np.testing.assert_allclose(table.loc[name, "rate_mm_h"], expected.values.ravel(), rtol=1e-5)
-        np.testing.assert_allclose(
-            table.loc[name, "total_mm"][5::6], expected.sum("time") / 6, rtol=1e-5
-        )
-    assert set(table.loc["'=Müritz", "covered_share"]) == {0.52}
-    assert table["time"].iloc[0] == "2000-01-01T12:40:00Z"
-    with pytest.raises(InputError, match="no pixel lies in far; the grid's x runs from 500"):
-        prediff.place_series(forecast, {"far": (9e6, 0)})
-
-
-def test_files_pass_the_cf_checker(command, folder):
-    pytest.importorskip("compliance_checker")
-    assert command("products", folder / "forecast.nc", "-o", folder / "products.nc").returncode == 0
-    checker = Path(sys.executable).with_name("compliance-checker")
-    files = [folder / f"{name}.nc" for name in ("forecast", "scenario", "products")]
-    result = subprocess.run(
-        [checker, "--test", "cf:1.9", "--criteria", "lenient", *files],
-        capture_output=True,
-        text=True,
-    )
-    assert result.stdout.count("All tests passed") == 3, result.stdout
-
-
-def test_pysteps_reads_the_forecast_file(folder, forecast):
-    importers = pytest.importorskip("pysteps.io")
-    rain, about = importers.import_netcdf_pysteps(str(folder / "forecast.nc"), onerror="raise")
-    np.testing.assert_array_equal(rain, forecast["precip_intensity"])
-    assert (list(about["leadtimes"]), about["unit"]) == ([10, 20, 30, 40, 50, 60], "mm/h")
-
-
 @pytest.mark.parametrize(
-    ("source", "name", "options"),
-    [
-        ("forecast", "a.png", ()),
-        ("forecast", "a.png", ("--kind", "probability")),
-        ("scenario", "a.png", ("--kind", "members")),
-        ("forecast", "a.png", ("--point", "5000,20000")),
-        ("forecast", "a.gif", ()),
-    ],
+    ("leads", "minutes"),
+    [(slice(3, None), 30), (slice(1, None, 2), 60), ([4], 10), (4, 10), (slice(2), 20)],
 )
-def test_pictures_are_drawn(command, folder, tmp_path, source, name, options):
-    result = command(
-        "plot",
-        folder / f"{source}.nc",
-        "-o",
-        tmp_path / name,
-        *options,
-        "--observed",
-        folder,
-        folder / "radar.nc",
-    )
-    assert result.returncode == 0, result.stderr
-    with Image.open(tmp_path / name) as picture:
-        assert picture.n_frames == (10 if name.endswith("gif") else 1)
-        red, _, blue = np.moveaxis(np.array(picture.convert("RGB"), int), -1, 0)
-    assert np.mean(abs(red - blue) > 30) > 0.01
+def test_totals_of_a_forecast_cut_in_time(stream_of, leads, minutes):
+    cut = stream_of(np.full((2, 6, 1, 1), 6)).to_dataset().isel(time=leads)
+    assert prediff.product_maps(cut).to_dataset()["total_mean"][0, 20, 20] == minutes / 10
+    assert prediff.place_series(cut, {"a": (20_000, 20_000)})["total_mm"].iloc[-1] == minutes / 10
 
 
-def test_the_viewer_holds_every_map_north_up(forecast, radar, tmp_path):
-    from base64 import b64decode
-    from io import BytesIO
+def test_a_total_is_flagged_where_any_of_its_leads_is(forecast):
+    flags = np.zeros((6, 40, 50), np.int8)
+    flags[1, 10, 10] = flags[4, 20, 20] = 1
+    forecast["unobserved_inflow"].values = flags
+    totals = prediff.product_maps(forecast, durations=[30, 60]).to_dataset()
+    flagged = np.argwhere(totals["total_unobserved_inflow"].values).tolist()
+    assert flagged == [[0, 10, 10], [1, 10, 10], [1, 20, 20]]
 
-    from prediff.plots.viewer import plot_viewer
 
-    plot_viewer(forecast.isel(y=slice(None, None, -1)), radar[:, ::-1], tmp_path / "v.html")
-    page = (tmp_path / "v.html").read_text()
-    panels = json.JSONDecoder().raw_decode(page.partition("const panels = ")[2])[0]
-    assert {name: np.shape(list(p.values())) for name, p in panels.items()} == {
-        "Member": (5, 6),
-        "Chance of at least": (4, 6),
-        "Observed": (1, 6),
-    }
-    colours = np.array(
-        Image.open(BytesIO(b64decode(panels["Observed"]["radar"][0]))).convert("RGB")
-    )
-    np.testing.assert_array_equal((colours == 200).all(-1), radar[4].isnull())
-    np.testing.assert_array_equal((colours == 255).all(-1), radar[4] < 0.1)
-    assert "http" not in page.partition("const panels")[0]
+@pytest.mark.parametrize("flip", [1, -1])
+def test_geotiff_is_placed_north_up_and_cloud_optimised(forecast, tmp_path, monkeypatch, flip):
+    rasterio = pytest.importorskip("rasterio")
+    monkeypatch.setattr(maps, "TILE_VALUES", 5 * 17**2)
+    turned = forecast.isel(y=slice(None, None, flip), x=slice(None, None, flip))
+    for _ in range(2):  # The second replaces the first.
+        prediff.product_maps(turned, variables=["precip_intensity"]).save(tmp_path / "a.tif")
+    with rasterio.open(tmp_path / "a.tif") as file:
+        assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
+        assert tuple(file.bounds) == (0, 0, 50_000, 40_000)
+        assert np.allclose(file.lnglat(), Grid.of(forecast).to_lonlat(25_000, 20_000))
+        assert file.descriptions[7] == "precip_intensity realization=1 time=2000-01-01T12:50:00Z"
+        np.testing.assert_array_equal(
+            file.read().reshape(5, 6, 40, 50), forecast["precip_intensity"]
+        )
+
+
+def test_any_map_of_a_forecast_or_products_file_becomes_a_geotiff(run, folder, forecast):
+    rasterio = pytest.importorskip("rasterio")
+    source = folder / "forecast.nc"
+    run("products", source, "-o", "p.nc")
+    products = xr.load_dataset("p.nc")
+    chance = (forecast["precip_intensity"][:, 2] >= 2).mean("realization")
+    for file, name, options, expected in (
+        (source, "total_probability", (), products["total_probability"]),
+        ("p.nc", "rate_quantile", ("--lead", 20), products["rate_quantile"][1]),
+        (source, "unobserved_inflow", (), forecast["unobserved_inflow"]),
+        (
+            *(source, "exceedance_probability", ("--lead", 30, "--threshold", 2)),
+            chance.where(products["rate_mean"][2].notnull()).astype("f4"),
+        ),
+    ):
+        run("products", file, "-o", "a.tif", "--variable", name, *options)
+        with rasterio.open("a.tif") as written:
+            np.testing.assert_array_equal(written.read(), expected.values.reshape(-1, 40, 50))
+    with pytest.raises(InputError, match=r"one variable; give --variable .*total_mean"):
+        run("products", source, "-o", "b.tif")
+    assert not Path("b.tif").exists()
+
+
+def test_files_pass_the_cf_checker(run, folder):
+    runner = pytest.importorskip("compliance_checker.runner")
+    run("products", folder / "forecast.nc", "-o", "products.nc")
+    run("series", folder / "forecast.nc", "-o", "series.nc", "--point", "9000,9000")
+    runner.CheckSuite.load_all_available_checkers()
+    for file in (folder / "forecast.nc", "products.nc", "series.nc"):
+        passed, _ = runner.ComplianceChecker.run_checker(str(file), ["cf:1.9"], 0, "lenient")
+        assert passed, file
+
+
+def test_pysteps_reads_the_forecast_file_and_its_projection(radar, stream_of, tmp_path):
+    importers = pytest.importorskip("pysteps.io")
+    proj = "+proj=stere +lat_0=90 +lon_0=10 +lat_ts=60 +ellps=WGS84"
+    grid = Grid.from_corner(0, -4e6, (1000, 1000), (40, 50), proj)
+    members = np.arange(12).reshape(2, 6, 1, 1)
+    stream_of(members, radar[:4].assign_coords(grid.coords)).save(tmp_path / "f.nc")
+    rain, about = importers.import_netcdf_pysteps(str(tmp_path / "f.nc"), onerror="raise")
+    np.testing.assert_array_equal(rain, np.where(radar[3].isnull(), np.nan, members))
+    assert (list(about["leadtimes"]), about["unit"]) == ([10, 20, 30, 40, 50, 60], "mm/h")
+    place = pyproj.Proj(about["projection"])(about["x1"], about["y2"], inverse=True)
+    np.testing.assert_allclose(place, pyproj.Proj(proj)(0, -4e6, inverse=True))
 
 
 def test_radar_or_a_newer_file_is_not_taken_for_a_forecast(folder, tmp_path):

@@ -1,0 +1,1 @@
+"""Forecasting from a live feed of radar files."""
