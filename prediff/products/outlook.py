@@ -16,9 +16,9 @@ from prediff.geometry.grid import Grid
 from prediff.geometry.regions import Regions
 from prediff.io.destination import KIND_ATTRIBUTE, check_output
 from prediff.io.schema import checked_levels
+from prediff.io.tables import TIME_FORMAT, write_csv
 from prediff.products.maps import DEFAULT_AMOUNTS, DEFAULT_QUANTILES
 from prediff.products.places import PlacePixels, Places, place_rain
-from prediff.products.tables import TIME_FORMAT, write_csv
 
 WET_RATE = 0.1  # mm/h
 EARLIEST, LIKELY = 0.1, 0.5  # shares of the members

@@ -15,9 +15,9 @@ from prediff.geometry.grid import Grid, Region
 from prediff.io.destination import KIND_ATTRIBUTE, check_output
 from prediff.io.schema import MINUTE, file_attrs, lead_minutes, step_minutes
 from prediff.io.series import RATE_ATTRS, Series
+from prediff.io.tables import write_csv
 from prediff.io.writers.netcdf import as_os_error
 from prediff.products.places import PlacePixels, Places, place_rain
-from prediff.products.tables import write_csv
 
 MAX_ROWS = 20_000_000
 _DEPTH = {"standard_name": "lwe_thickness_of_precipitation_amount", "units": "mm"}
