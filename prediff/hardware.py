@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -46,8 +47,22 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
         torch.default_generator.manual_seed(seed)
         for each in devices:
-            torch.get_device_module(each).manual_seed(seed)
+            state = torch.Generator(each).manual_seed(seed).get_state()
+            torch.get_device_module(each).set_rng_state(state, each)
         yield
+
+
+@contextmanager
+def out_of_memory_hint(hint: str) -> Iterator[None]:
+    """Report a full GPU or CPU memory as an `InputError` that says what to change."""
+    try:
+        yield
+    except RuntimeError as error:
+        # Only CUDA has a type of its own for this.
+        full = re.search("out of memory|can't allocate memory|not enough memory", str(error))
+        if not (full or isinstance(error, torch.OutOfMemoryError)):
+            raise
+        raise InputError(f"out of memory; {hint}") from error
 
 
 @cache

@@ -1,17 +1,13 @@
-"""PreDiff's 1,000-step noise schedule, and diffusers' samplers for it.
+"""PreDiff's 1,000-step noise schedule, and its samplers.
 
-There, noisy = a clean + s noise. Divided by a + s, that is the flow's (1 - t) clean + t noise with
-t = s / (a + s), so these samplers take the same denoisers and guidance as the flow's.
+There, noisy = a clean + s noise, which is the flow's noise level t = s / (a + s) scaled by a + s.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from prediff.diffusion.sampler import Denoiser
+from prediff.diffusion.schedulers import SchedulerSampler
 
 TIMESTEPS = 1000
 SCHEDULE: dict[str, Any] = {
@@ -28,25 +24,13 @@ SCALES = _KEPT.sqrt() + (1 - _KEPT).sqrt()  # a + s
 NOISE_LEVELS = (1 - _KEPT).sqrt() / SCALES  # t
 
 
-@dataclass(frozen=True)
-class DiscreteSampler:
-    """`generators`, one a member, give the noise that DDPM adds at each step."""
+def discrete_sampler(solver: str, steps: int) -> SchedulerSampler:
+    """The sampler "ddpm", "ddim" or "dpm-solver" on this schedule."""
+    from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler
 
-    solver: str
-    steps: int
-    generators: Sequence[torch.Generator] = ()
-
-    def __call__(self, denoiser: Denoiser, noise: Tensor) -> Tensor:
-        from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler
-
-        if self.solver == "dpm-solver":
-            scheduler = DPMSolverMultistepScheduler(**SCHEDULE)
-        else:
-            kind = DDPMScheduler if self.solver == "ddpm" else DDIMScheduler
-            scheduler = kind(**SCHEDULE, clip_sample=False)
-        scheduler.set_timesteps(self.steps)
-        noisy, generators = noise, list(self.generators) or None
-        for timestep in scheduler.timesteps:
-            clean = denoiser(noisy / float(SCALES[timestep]), float(NOISE_LEVELS[timestep]))
-            noisy = scheduler.step(clean, timestep, noisy, generator=generators).prev_sample
-        return noisy
+    kinds = {
+        "ddpm": DDPMScheduler,
+        "ddim": DDIMScheduler,
+        "dpm-solver": DPMSolverMultistepScheduler,
+    }
+    return SchedulerSampler(kinds[solver](**SCHEDULE), steps)

@@ -117,6 +117,7 @@ class Stage:
         fine_tuned: Whether fine-tuning runs it too.
         start: Sets the first weights of a model that is trained from scratch.
         finish: Gets training batches, and may measure things with the final weights.
+        sampler: The named sampler that shows its progress in pictures; by default the model's.
     """
 
     name: str
@@ -127,3 +128,4 @@ class Stage:
     fine_tuned: bool = True
     start: Callable[[], object] = lambda: None
     finish: Callable[[Iterable[Any]], object] = lambda batches: None
+    sampler: str | None = None

@@ -155,7 +155,7 @@ class StageTrainer:
 
     def _finish(self) -> None:
         """Comes before the last checkpoint, so that what the stage measures survives a resume."""
-        self.state.average.copy_to(self.state.network.eval().parameters())
+        self.state.average.copy_to(self.state.network.eval().requires_grad_(False).parameters())
         batches = islice(self.training.batches(), FINISH_BATCHES)
         with seeded(0, self.device):
             self.stage.finish(send_to_device(batch, self.device) for [(batch, _)] in batches)

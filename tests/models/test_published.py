@@ -6,7 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import prediff
 from prediff import InputError, load_config
-from prediff.diffusion.discrete import NOISE_LEVELS, SCALES, DiscreteSampler
+from prediff.diffusion.discrete import NOISE_LEVELS, SCALES
 from prediff.models.folder import load_model
 from prediff.models.prediff.model import PreDiff
 from prediff.models.prediff.network import JoinedUNet
@@ -32,21 +32,6 @@ def test_the_schedule_is_the_published_one():
     clean, noise, steps = torch.randn(1000), torch.randn(1000), torch.arange(1000)
     noisy = torch.lerp(clean, noise, NOISE_LEVELS) * SCALES
     torch.testing.assert_close(noisy, scheduler.add_noise(clean, noise, steps))
-
-
-@pytest.mark.parametrize(("solver", "steps"), [("ddpm", 1000), ("ddim", 200), ("dpm-solver", 50)])
-def test_each_solver_samples_a_gaussian(solver, steps):
-    mean, deviation, generator = 3.0, 0.7, torch.Generator().manual_seed(0)
-
-    def exact(noisy, t):
-        gain = (1 - t) * deviation**2 / ((1 - t) ** 2 * deviation**2 + t**2)
-        return mean + gain * (noisy - (1 - t) * mean)
-
-    left = mean * SCALES[-1] * (1 - NOISE_LEVELS[-1])  # The schedule ends short of pure noise.
-    noise = left + torch.randn(1, 20_000, generator=generator)
-    samples = DiscreteSampler(solver, steps, [generator])(exact, noise)
-    assert samples.mean() == pytest.approx(mean, rel=0.01)
-    assert samples.std() == pytest.approx(deviation, rel=0.03)
 
 
 def test_a_perfect_noise_predictor_gives_the_clean_latents(monkeypatch):

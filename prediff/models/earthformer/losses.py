@@ -1,5 +1,6 @@
 """Earthformer's loss for each of its heads."""
 
+import math
 from typing import TYPE_CHECKING
 
 import torch
@@ -37,4 +38,11 @@ def censored_log_loss(mean: Tensor, deviation: Tensor, truth: Tensor) -> Tensor:
     """The negative log likelihood of a normal whose values below `DRY_LOG_RAIN` are all dry."""
     miss = (truth.clamp_min(DRY_LOG_RAIN) - mean) / deviation
     wet = miss.square() / 2 + deviation.log()
-    return torch.where(truth > DRY_LOG_RAIN, wet, -torch.special.log_ndtr(miss.clamp_min(-30)))
+    return torch.where(truth > DRY_LOG_RAIN, wet, -log_normal_cdf(miss.clamp_min(-30)))
+
+
+def log_normal_cdf(x: Tensor) -> Tensor:
+    """As `torch.special.log_ndtr`, which has no kernel on Apple GPUs."""
+    distance = torch.where(x < 0, -x, x) / math.sqrt(2)
+    tail = (torch.special.erfcx(distance) / 2).log() - distance.square()
+    return torch.where(x < 0, tail, (-tail.exp()).log1p())

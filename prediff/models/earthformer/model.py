@@ -15,10 +15,7 @@ from prediff.models.block import Block, Draw, Geometry
 from prediff.models.earthformer.config import EarthformerConfig, EarthformerRecipe
 from prediff.models.earthformer.losses import earthformer_loss
 from prediff.models.earthformer.network import Earthformer
-from prediff.models.stages import (
-    Stage,
-    sequences,
-)
+from prediff.models.stages import Stage, sequences
 from prediff_autoencoder import to_log_rain
 
 SMALLEST_DEVIATION = 0.02
@@ -26,19 +23,21 @@ NOISE_CELL_PIXELS = 2  # Interpolated from these cells, the correlated noise has
 
 
 class EarthformerModel(Model):
+    """An encoder-decoder of cuboid attention (Gao et al. 2022) that gives all leads at once."""
+
     kind = "earthformer"
     recipe = EarthformerRecipe()
-    spec: EarthformerConfig
+    config: EarthformerConfig
 
-    def __init__(self, spec: EarthformerConfig) -> None:
-        shape = spec.network
+    def __init__(self, config: EarthformerConfig) -> None:
+        shape = config.network
         patch = math.lcm(shape.patch_pixels, LATTICE)
         window = patch * max(level.window for level in shape.levels)
-        geometry = Geometry(shape.context_frames, patch, window, spec.follows_motion)
-        super().__init__(spec, geometry, shape.levels[0].width)
-        self.deterministic = spec.head != "heteroscedastic"
+        geometry = Geometry(shape.context_frames, patch, window, config.follows_motion)
+        super().__init__(config, geometry, shape.levels[0].width)
+        self.deterministic = config.head != "heteroscedastic"
         self.samplers = ("mean",) if self.deterministic else ("normal",)
-        self.network = Earthformer(shape, 2, 2 if self.deterministic else 3, spec.dropout)
+        self.network = Earthformer(shape, 2, 2 if self.deterministic else 3, config.dropout)
 
     def forward(
         self, past: Tensor, leads: int, step_minutes: Tensor, pixel_km: Tensor

@@ -1,44 +1,41 @@
 """PreDiff as published (Gao et al. 2023): AutoencoderKL, a noise predictor, and alignment."""
 
-import math
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prediff.diffusion.discrete import NOISE_LEVELS, SCALES, DiscreteSampler
+from prediff.diffusion.discrete import NOISE_LEVELS, SCALES, discrete_sampler
 from prediff.diffusion.noise import seeded_generator
-from prediff.diffusion.sampler import Denoiser, Sampler
+from prediff.diffusion.sampler import Denoiser, Sampler, with_fresh_noise
 from prediff.models.block import Block, Draw, Geometry
 from prediff.models.diffusion import DiffusionModel, Process
 from prediff.models.prediff.autoencoder import KLAutoencoder
 from prediff.models.prediff.config import PreDiffConfig, PreDiffRecipe
 from prediff.models.prediff.losses import intensity_loss, kl_autoencoder_loss, noise_loss
 from prediff.models.prediff.network import JoinedUNet
-from prediff.models.stages import (
-    FRAMES,
-    Stage,
-    sequences,
-)
+from prediff.models.stages import FRAMES, Stage, sequences
 from prediff.nn.alignment import AlignmentNetwork
 from prediff_autoencoder import PatchCritic
 
 
 class PreDiff(DiffusionModel):
+    """Latent diffusion on the fixed grid, with a 1,000-step noise schedule."""
+
     kind = "prediff"
     recipe = PreDiffRecipe()
-    spec: PreDiffConfig
+    gpu_batch_pixels = 2**21  # Its decoder takes about 2.5 kB a pixel.
+    config: PreDiffConfig
 
-    def __init__(self, spec: PreDiffConfig) -> None:
-        channels, shape = spec.autoencoder.latent_channels, spec.denoiser
-        patch = spec.autoencoder.factor * 2 ** (len(shape.levels) - 1)
-        super().__init__(spec, Geometry(shape.context_frames, patch, patch, False), channels)
-        self.autoencoder = KLAutoencoder(spec.autoencoder)
-        self.denoiser = JoinedUNet(shape, channels, spec.dropout)
-        self.alignment = AlignmentNetwork(spec.alignment, channels, merges=0)
+    def __init__(self, config: PreDiffConfig) -> None:
+        channels, shape = config.autoencoder.latent_channels, config.denoiser
+        patch = config.autoencoder.factor * 2 ** (len(shape.levels) - 1)
+        super().__init__(config, Geometry(shape.context_frames, patch, patch, False), channels)
+        self.autoencoder = KLAutoencoder(config.autoencoder)
+        self.denoiser = JoinedUNet(shape, channels, config.dropout)
+        self.alignment = AlignmentNetwork(config.alignment, channels, merges=0)
 
     def features(self, rates: Tensor) -> Tensor:
         return self.autoencoder.encode(rates)
@@ -50,7 +47,7 @@ class PreDiff(DiffusionModel):
             "ddim": config.ddim_steps,
             "dpm-solver": config.dpm_solver_steps,
         }
-        return {name: DiscreteSampler(name, count) for name, count in steps.items()}
+        return {name: discrete_sampler(name, count) for name, count in steps.items()}
 
     def condition(self, pasts: np.ndarray, block: Block) -> Tensor:
         return self.autoencoder.encode(block.align(pasts))
@@ -59,18 +56,20 @@ class PreDiff(DiffusionModel):
         def estimate(noisy: Tensor, noise_level: float) -> Tensor:
             return self.to_rain(self.alignment(noisy, noisy.new_tensor([noise_level])), block, draw)
 
-        generators = [
-            seeded_generator((*key, *block.box.origin), self.device) for key in draw.streams
-        ]
-        shape, sampler = (block.leads, *condition.shape[2:]), block.sampler
-        white = [torch.randn(math.prod(shape), generator=g, device=self.device) for g in generators]
+        shape = (block.leads, *condition.shape[2:])
+
+        def white(*number: int) -> Tensor:
+            keys = ((*key, *block.box.origin, *number) for key in draw.streams)
+            streams = (seeded_generator(key, self.device) for key in keys)
+            return torch.stack(
+                [torch.randn(shape, generator=g, device=self.device) for g in streams]
+            )
+
         return Process(
-            torch.stack(white),
-            lambda white: white.unflatten(1, shape),
+            white().flatten(1),
+            lambda values: values.unflatten(1, shape),
             self.conditioned(condition),
-            replace(sampler, generators=generators)
-            if isinstance(sampler, DiscreteSampler)
-            else sampler,
+            with_fresh_noise(block.sampler, white),
             lambda latents: self.to_rain(self.autoencoder.log_rain(latents), block, draw),
             estimate,
         )
@@ -105,7 +104,8 @@ class PreDiff(DiffusionModel):
 
         def denoise(noisy: Tensor, noise_level: float) -> Tensor:
             timestep = (NOISE_LEVELS - noise_level).abs().argmin()
-            noise = self.denoiser(noisy * SCALES[timestep], noisy.new_tensor([timestep]), past)
-            return (noisy - noise_level * noise) / (1 - noise_level)
+            level, scale = float(NOISE_LEVELS[timestep]), float(SCALES[timestep])
+            noise = self.denoiser(noisy * scale, noisy.new_tensor([timestep]), past)
+            return (noisy - level * noise) / (1 - level)
 
         return denoise
