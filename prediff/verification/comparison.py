@@ -1,15 +1,25 @@
 """One lead of an ensemble beside the truth, with the pieces that several scores share."""
 
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 
 Statistics = dict[str, np.ndarray]
 
 
+@runtime_checkable
 class Score(Protocol):
-    """Scores that are functions of sums, so that batches and processes simply add."""
+    """Scores that are functions of sums, so that batches and processes simply add.
+
+    Example:
+        class WetShare:
+            def statistics(self, comparison):
+                return {"wet": (comparison.mean > 0).sum(), "count": comparison.count}
+
+            def finish(self, sums):
+                return {"wet_share": sums["wet"] / sums["count"]}
+    """
 
     def statistics(self, comparison: "Comparison") -> Statistics:
         """int64 counts and float64 sums, of shapes that do not depend on the grid."""
@@ -19,7 +29,14 @@ class Score(Protocol):
 
 
 class Comparison:
-    """Members (member, y, x) and truth (y, x). A pixel counts if all of them are finite there."""
+    """One lead's members (member, y, x) and truth (y, x), which a `Score` is given.
+
+    Attributes:
+        size: The number of members.
+        valid: (y, x), where the truth and all members are finite. Only these pixels count.
+        count: The number of valid pixels.
+        member_maps, truth_map: The fields, with 0 at the other pixels.
+    """
 
     def __init__(
         self, members: np.ndarray, truth: np.ndarray, valid: np.ndarray | None = None
@@ -43,19 +60,23 @@ class Comparison:
 
     @cached_property
     def truth(self) -> np.ndarray:
+        """The truth at the valid pixels, (pixel,)."""
         return self.pixels(self.truth_map)
 
     @cached_property
     def members(self) -> np.ndarray:
+        """The members at the valid pixels, (member, pixel)."""
         return self.pixels(self.member_maps)
 
     @cached_property
     def mean_map(self) -> np.ndarray:
+        """The ensemble mean, (y, x)."""
         # Summed in float64, members that all sit on a threshold have their mean exactly on it.
         return self.member_maps.mean(axis=0, dtype=np.float64).astype(self.member_maps.dtype)
 
     @cached_property
     def mean(self) -> np.ndarray:
+        """The ensemble mean at the valid pixels, (pixel,)."""
         return self.pixels(self.mean_map)
 
     @cached_property
@@ -65,16 +86,15 @@ class Comparison:
         return np.einsum("mp,mp->p", deviations, deviations) / max(self.size - 1, 1)
 
     @cached_property
-    def ranked_sums(self) -> np.ndarray:
-        """Over pixels, the sum of the smallest member, of the second smallest, and so on."""
-        ranked = self.members.T.copy()
-        ranked.sort()
-        return np.einsum("pm->m", ranked, dtype=np.float64)
+    def ranked_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """How far the smallest member, the second smallest and so on lie above and below the truth.
 
-    @cached_property
-    def absolute_error(self) -> np.ndarray:
-        """The members' mean absolute error, summed over pixels."""
-        return np.sum([total(np.abs(member - self.truth)) for member in self.members]) / self.size
+        Both are (member,), summed over pixels.
+        """
+        errors = (self.members - self.truth).T.copy()
+        errors.sort()
+        above = np.einsum("pm->m", np.maximum(errors, 0), dtype=np.float64)
+        return above, -np.einsum("pm->m", np.minimum(errors, 0, out=errors), dtype=np.float64)
 
     def reaching(self, threshold: float) -> np.ndarray:
         """How many members are at or above a threshold, (y, x)."""

@@ -1,7 +1,8 @@
 """Scores of the size of errors: CRPS, errors of the mean, and spread against error."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,10 +12,20 @@ from prediff.verification.comparison import Comparison, Statistics, total
 
 @dataclass(frozen=True)
 class Crps:
-    """mean |x - y| - sum |x - x'| / 2K, where K is M (M - 1) for `crps` and M^2 for `crps_plain`.
+    """The continuous ranked probability score, in the units of the data. Lower is better.
 
-    The first is the fair estimator (Ferro 2014). For one member both are the absolute error. With
-    a `pool`, blocks are averaged or maximised first, and keys end as in `crps_avg4`.
+    It is mean |x - y| - sum |x - x'| / 2K for M members x and the truth y. `crps_plain` has
+    K = M^2 and scores the members as they stand. `crps` has K = M (M - 1): this fair estimator
+    (Ferro 2014) does not favour large ensembles, but it assumes independent members and charges
+    nothing for one far outlier, so do not rank strangers' forecasts by it. For one member both
+    are the absolute error.
+
+    Attributes:
+        pool: The side of the blocks that are reduced first; keys then end as in `crps_avg4`.
+        how: Whether blocks are averaged or maximised.
+
+    Example:
+        `verify(forecast, radar, [Crps(), Crps(4, "max")])["crps_max4"]`
     """
 
     pool: int = 1
@@ -22,13 +33,15 @@ class Crps:
 
     def statistics(self, comparison: Comparison) -> Statistics:
         pooled = comparison.pooled(self.pool, self.how)
-        size = pooled.size
-        half_differences = pooled.ranked_sums @ (2 * np.arange(size) - size + 1)
-        return {
-            "count": np.asarray(pooled.count),
-            "fair": pooled.absolute_error - half_differences / max(size * (size - 1), 1),
-            "plain": pooled.absolute_error - half_differences / size**2,
-        }
+        size, (above, below) = pooled.size, pooled.ranked_errors
+
+        # As a sum of quantile losses no term is negative, so a huge member cancels nothing.
+        def loss(levels: np.ndarray) -> np.ndarray:
+            return 2 * (above @ (1 - levels) + below @ levels) / size
+
+        plain = loss((np.arange(size) + 0.5) / size)
+        fair = loss(np.linspace(0, 1, size)) if size > 1 else plain
+        return {"count": np.asarray(pooled.count), "fair": fair, "plain": plain}
 
     def finish(self, sums: Statistics) -> Statistics:
         suffix = f"_{self.how}{self.pool}" if self.pool > 1 else ""
@@ -40,7 +53,11 @@ class Crps:
 
 @dataclass(frozen=True)
 class GaussianCrps:
-    """The CRPS of a normal distribution with the members' mean and sample deviation."""
+    """The CRPS of a normal distribution with the members' mean and sample deviation.
+
+    Example:
+        `verify(forecast, radar, [GaussianCrps()])["crps_gaussian"]`
+    """
 
     def statistics(self, comparison: Comparison) -> Statistics:
         error = torch.from_numpy(np.abs(comparison.truth - comparison.mean)).double()
@@ -59,6 +76,9 @@ class Errors:
 
     `spread_error` is sqrt((M + 1) / M * variance / mse), which is 1 for a calibrated ensemble of
     any size (Fortin et al. 2014).
+
+    Example:
+        `verify(forecast, radar, [Errors()])["rmse"]`
     """
 
     def statistics(self, comparison: Comparison) -> Statistics:
@@ -71,7 +91,7 @@ class Errors:
             "observed": total(comparison.truth),
             "absolute": total(np.abs(error)),
             "squared": total(np.square(error)),
-            "member_absolute": comparison.absolute_error,
+            "member_absolute": np.sum(comparison.ranked_errors) / size,
             "scatter": variance * (size - 1) / size,
             "variance": variance + undefined,
             "expected_squared": variance * (size + 1) / size + undefined,
@@ -91,3 +111,30 @@ class Errors:
             "variance": sums["variance"] / count,
             "spread_error": np.sqrt(sums["expected_squared"] / sums["squared"]),
         }
+
+
+@dataclass(frozen=True)
+class MeanOf:
+    """Your own function of the members and the truth, averaged over pixels.
+
+    Attributes:
+        name: The score's key.
+        function: Takes one lead's members (member, pixel) and truth (pixel,) at the valid pixels,
+            and returns a value for each pixel, or their mean.
+
+    Example:
+        `MeanOf("best_error", lambda members, truth: abs(members - truth).min(0))`
+    """
+
+    name: str
+    function: Callable[[np.ndarray, np.ndarray], Any]
+
+    def statistics(self, comparison: Comparison) -> Statistics:
+        count, mean = comparison.count, np.float64(0)
+        if count:  # Copies, since the other scores read the same arrays.
+            values = self.function(comparison.members.copy(), comparison.truth.copy())
+            mean = np.asarray(values, np.float64).mean()
+        return {"count": np.asarray(count), "sum": np.asarray(mean * count)}
+
+    def finish(self, sums: Statistics) -> Statistics:
+        return {self.name: sums["sum"] / sums["count"]}

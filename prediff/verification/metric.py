@@ -1,16 +1,16 @@
-"""Scores as one torchmetrics metric, and as a function of xarray objects."""
+"""Scores as one torchmetrics metric."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-import xarray as xr
 from torchmetrics import Metric
 
 from prediff.errors import InputError
 from prediff.verification.comparison import Comparison, Score, Statistics
-from prediff.verification.errors import Crps, Errors, GaussianCrps
+from prediff.verification.errors import Crps, Errors, GaussianCrps, MeanOf
 from prediff.verification.spatial import FractionsSkill, Spectrum, Ssim
 from prediff.verification.thresholds import Contingency, Probabilities
 from prediff.verification.uncertainty import Ranks, Sharpness
@@ -18,11 +18,22 @@ from prediff.verification.uncertainty import Ranks, Sharpness
 RAIN_THRESHOLDS = (0.1, 1.0, 5.0, 10.0)
 RAIN_RANGE = 100.0  # mm/h, for SSIM
 POOLS = (4, 16)
+BY_THRESHOLD = (Contingency, Probabilities, FractionsSkill)
+Scores = Sequence[Score | Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
 
 def all_scores(
     thresholds: Sequence[float] = RAIN_THRESHOLDS, data_range: float = RAIN_RANGE
 ) -> list[Score]:
+    """Every standard score.
+
+    Args:
+        thresholds: For the scores of events, in the units of the data.
+        data_range: The span of the data, for SSIM.
+
+    Example:
+        `verify(forecast, radar, all_scores([0.5, 20]))["csi"]`
+    """
     levels = tuple(float(threshold) for threshold in thresholds)
     return [
         Crps(),
@@ -41,32 +52,50 @@ def all_scores(
 
 
 class EnsembleMetric(Metric):
-    """Accumulates `scores` over forecasts and processes, in int64 and float64.
+    """Accumulates scores over forecasts and processes, in int64 and float64.
 
-    `compute()` gives each score over all leads, and `by_lead()` with the lead as first axis.
+    Args:
+        scores: `Score` objects, or functions as for `MeanOf`, in a list or by name. Scores that
+            differ only in their thresholds are joined, with the thresholds in the order given.
+        members: The number of members of every forecast.
+        leads: The number of leads.
+        options: Those of `torchmetrics.Metric`.
+
+    Example:
+        metric = EnsembleMetric([Crps(), Contingency((1, 5))], members=20, leads=6)
+        metric.update(forecast["precip_intensity"], radar[4:10])
+        metric.compute()["csi"], metric.by_lead()["crps"]
     """
 
     full_state_update = False
 
-    def __init__(self, scores: Sequence[Score], members: int, leads: int, **options: Any) -> None:
+    def __init__(self, scores: Scores, members: int, leads: int, **options: Any) -> None:
         super().__init__(**options)
-        self.scores, self.members, self.leads = list(scores), members, leads
+        self.scores, self.members, self.leads = checked_scores(scores), members, leads
         nothing = np.full((members, 1, 1), np.nan, np.float32)
-        for name, value in self._statistics(nothing, nothing[0]).items():
-            self.add_state(
-                name, torch.from_numpy(np.zeros((leads, *value.shape), value.dtype)), "sum"
-            )
+        empty = self._statistics(nothing, nothing[0])
+        for name, value in empty.items():
+            dtype = torch.float64 if value.dtype.kind == "f" else torch.int64
+            self.add_state(name, torch.zeros((leads, *value.shape), dtype=dtype), "sum")
+        self._names = list(empty)
+        self.score_of: dict[str, Score] = {}
+        for score, values in zip(self.scores, self._each(empty), strict=True):
+            for key in values:
+                if self.score_of.setdefault(key, score) is not score:
+                    raise InputError(f"{self.score_of[key]} and {score} both give {key}; drop one")
 
     def update(self, forecast: Any, observed: Any, slots: Sequence[int] | None = None) -> None:
         """Add a forecast (..., member, lead, y, x) and what was observed (..., lead, y, x).
 
-        `slots` says under which of the metric's leads each of the forecast's is counted.
+        Both are arrays or tensors in the same units. `slots` says under which of the metric's
+        leads each of the forecast's is counted.
         """
         forecast, observed = _floats(forecast), _floats(observed)
         slots = range(self.leads) if slots is None else slots
-        *batch, _, rows, columns = observed.shape
-        expected = (*batch, self.members, len(slots), rows, columns)
-        if forecast.shape != expected or observed.shape[-3] != len(slots):
+        if observed.ndim < 3 or observed.shape[-3] != len(slots):
+            raise InputError(f"expected {len(slots)} observed (y, x) frames, not {observed.shape}")
+        batch = observed.shape[:-3]
+        if forecast.shape != (expected := (*batch, self.members, *observed.shape[-3:])):
             raise InputError(f"expected a forecast shaped {expected}, not {forecast.shape}")
         for case in np.ndindex(*batch):
             for lead, slot in enumerate(slots):
@@ -75,14 +104,36 @@ class EnsembleMetric(Metric):
                     getattr(self, name)[slot] += torch.as_tensor(value, device=self.device)
 
     def compute(self) -> Statistics:
-        return finish(self.scores, {name: sums.sum(0) for name, sums in self.sums().items()})
+        """Each score over all leads; NaN where it is undefined."""
+        return self.finish(self.totals())
 
     def by_lead(self) -> Statistics:
-        with self.sync_context():
-            return finish(self.scores, self.sums())
+        """Each score with the lead as its first axis."""
+        with self.sync_context(should_sync=self.sync_on_compute):
+            return self.finish(self.sums())
 
     def sums(self) -> Statistics:
-        return {name: getattr(self, name).cpu().numpy().copy() for name in self.metric_state}
+        """This process's sums, with the lead as first axis."""
+        return {name: getattr(self, name).cpu().numpy().copy() for name in self._names}
+
+    def totals(self) -> Statistics:
+        """This process's sums over all leads."""
+        return {name: sums.sum(0) for name, sums in self.sums().items()}
+
+    def finish(self, sums: Statistics) -> Statistics:
+        """The scores of any sums of this metric. Their leading axes are kept."""
+        values = {key: np.asarray(v) for each in self._each(sums) for key, v in each.items()}
+        return {
+            key: np.where(np.isinf(v), np.nan, v) if v.dtype.kind == "f" else v
+            for key, v in values.items()
+        }
+
+    def _each(self, sums: Statistics) -> list[Statistics]:
+        def own(prefix: str) -> Statistics:
+            return {k.removeprefix(prefix): v for k, v in sums.items() if k.startswith(prefix)}
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return [score.finish(own(f"score{index}_")) for index, score in enumerate(self.scores)]
 
     def _statistics(self, members: np.ndarray, truth: np.ndarray) -> Statistics:
         comparison = Comparison(members, truth)
@@ -93,50 +144,36 @@ class EnsembleMetric(Metric):
         }
 
 
-def sums_of(index: int, sums: Statistics) -> Statistics:
-    """The part of a metric's sums that belongs to its score number `index`."""
-    prefix = f"score{index}_"
-    return {name.removeprefix(prefix): sums[name] for name in sums if name.startswith(prefix)}
+def checked_scores(scores: Scores) -> list[Score]:
+    """Wrap functions, drop repeats, and join the scores that differ only in their thresholds."""
+    if isinstance(scores, Mapping):
+        scores = [MeanOf(name, f) if callable(f) else f for name, f in scores.items()]
+    if not isinstance(scores, Sequence) or isinstance(scores, str):
+        raise InputError(f"scores must be a list, such as [Crps()], not {scores!r}")
+    joined: dict[Hashable, Any] = {}
+    for score in map(_as_score, scores):
+        earlier = joined.setdefault(family(score), score)
+        if isinstance(score, BY_THRESHOLD):
+            thresholds = tuple(dict.fromkeys((*earlier.thresholds, *score.thresholds)))
+            joined[family(score)] = replace(score, thresholds=thresholds)
+    return list(joined.values())
 
 
-def finish(scores: Sequence[Score], sums: Statistics) -> Statistics:
-    values: Statistics = {}
-    with np.errstate(divide="ignore", invalid="ignore"):
-        for index, score in enumerate(scores):
-            values |= score.finish(sums_of(index, sums))
-    return {
-        name: np.asarray(np.where(np.isinf(v), np.nan, v) if v.dtype.kind == "f" else v)
-        for name, v in values.items()
-    }
+def family(score: Score) -> Hashable:
+    """The same for scores that are equal but for their thresholds."""
+    if isinstance(score, BY_THRESHOLD):
+        return replace(score, thresholds=())
+    return score if isinstance(score, Hashable) else id(score)
 
 
-def verify(
-    forecast: xr.Dataset | xr.DataArray,
-    observed: xr.DataArray,
-    scores: Sequence[Score] | None = None,
-    *,
-    by_lead: bool = False,
-) -> Statistics:
-    """Score a forecast ([realization,] time, y, x) against the observed frames at its times."""
-    rates = forecast["precip_intensity"] if isinstance(forecast, xr.Dataset) else forecast
-    if "realization" not in rates.dims:
-        rates = rates.expand_dims("realization")
-    try:
-        truth = observed.sel({name: rates[name].values for name in ("time", "y", "x")})
-    except KeyError as error:
-        raise InputError(
-            f"the observations lack times or pixels of the forecast ({error})"
-        ) from error
-    metric = EnsembleMetric(
-        scores or all_scores(),
-        rates.sizes["realization"],
-        rates.sizes["time"],
-        sync_on_compute=False,
+def _as_score(score: Any) -> Score:
+    if isinstance(score, Score) and not isinstance(score, type):
+        return score
+    if hasattr(score, "__name__") and callable(score) and not isinstance(score, type):
+        return MeanOf(score.__name__, score)
+    raise InputError(
+        f"{score!r} is no score; give one such as Crps(), or a function of members and truth"
     )
-    metric.update(
-        rates.transpose("realization", "time", "y", "x"), truth.transpose("time", "y", "x")
-    )
-    return finish(metric.scores, metric.sums()) if by_lead else metric.compute()
 
 
 def _floats(values: Any) -> np.ndarray:

@@ -21,6 +21,9 @@ class FractionsSkill:
 
     `fss_N` is of the ensemble mean, and `fss_members_N` of the fractions averaged over members.
     Unobserved pixels are events in neither field.
+
+    Example:
+        `verify(forecast, radar, [FractionsSkill((1, 5), 16)])["fss_16"]`
     """
 
     thresholds: tuple[float, ...]
@@ -50,7 +53,11 @@ class FractionsSkill:
 
 @dataclass(frozen=True)
 class Ssim:
-    """SSIM (Wang et al. 2004) of the ensemble mean, over 11x11 Gaussian windows fully observed."""
+    """SSIM (Wang et al. 2004) of the ensemble mean, over 11x11 Gaussian windows fully observed.
+
+    Example:
+        `verify(forecast, radar, [Ssim(data_range=100)])["ssim"]`, for rates of 0 to 100 mm/h.
+    """
 
     data_range: float
 
@@ -81,6 +88,9 @@ class Spectrum:
     """The variance in each band of `WAVELENGTHS`, of the first four members and of the truth.
 
     Unobserved pixels are dry in both. With a `floor`, it is the spectrum of log(max(rain, floor)).
+
+    Example:
+        `verify(forecast, radar, [Spectrum()])["spectrum"]`
     """
 
     floor: float | None = None

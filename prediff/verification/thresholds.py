@@ -14,6 +14,9 @@ class Contingency:
     Plain keys judge the ensemble mean, and those ending in `_members` single members. `csi_mean`
     (CSI-M) is the mean over the thresholds that were forecast or observed at all. With a `pool`,
     each field is first reduced to the maxima of blocks, and keys end as in `csi_mean_pool4`.
+
+    Example:
+        `verify(forecast, radar, [Contingency((1, 5))])["csi"]` has the CSI at 1 and 5 mm/h.
     """
 
     thresholds: tuple[float, ...]
@@ -59,6 +62,9 @@ class Probabilities:
 
     `brier` is the mean of (p - o)^2, and `brier_fair` takes off p (1 - p) / (M - 1). `reliability`
     is the observed frequency where 0, 1, ... M members agreed, in `reliability_count` pixels.
+
+    Example:
+        `verify(forecast, radar, [Probabilities((1, 5))])["brier"]`
     """
 
     thresholds: tuple[float, ...]

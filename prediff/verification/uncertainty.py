@@ -19,6 +19,9 @@ class Ranks:
     ensemble of any size covers exactly the nominal share. Pixels where the observation and all
     members are equal, which are the dry ones, are left out: they would make any model look
     calibrated. An interval that reaches past the outermost members is undefined, so 90% needs 19.
+
+    Example:
+        `verify(forecast, radar, [Ranks()])["coverage_90"]`
     """
 
     def statistics(self, comparison: Comparison) -> Statistics:
@@ -28,17 +31,14 @@ class Ranks:
             for compare in (np.less, np.equal)
         )
         table = np.bincount(tied * ranks + below, minlength=ranks**2).reshape(ranks, ranks)
-        return {"by_ties_and_below": table[:-1]}
+        histogram = np.zeros(ranks)
+        for ties in np.flatnonzero(table[:-1].any(axis=1)):
+            histogram += np.convolve(table[ties], np.ones(ties + 1))[:ranks] / (ties + 1)
+        return {"histogram": histogram}
 
     def finish(self, sums: Statistics) -> Statistics:
-        table = sums["by_ties_and_below"]
-        ranks = table.shape[-1]
-        histogram = np.zeros((*table.shape[:-2], ranks))
-        for ties in range(ranks - 1):
-            shared = table[..., ties, : ranks - ties] / (ties + 1)
-            for offset in range(ties + 1):
-                histogram[..., offset : offset + ranks - ties] += shared
-        histogram /= histogram.sum(-1, keepdims=True)
+        histogram = sums["histogram"] / sums["histogram"].sum(-1, keepdims=True)
+        ranks = histogram.shape[-1]
         low, high = (ends[:, None] for ends in _interval_ranks(ranks - 1))
         rank = np.arange(ranks)
         inside = np.clip(np.minimum(high, rank + 1) - np.maximum(low, rank), 0, 1)
@@ -51,6 +51,9 @@ class Sharpness:
     """The mean width of the intervals of `Ranks`, and the members' mean entropy.
 
     The entropy is in bits, over the classes that the thresholds divide.
+
+    Example:
+        `verify(forecast, radar, [Sharpness((0.1, 1, 5))])["interval_width"]`
     """
 
     thresholds: tuple[float, ...]
@@ -63,7 +66,7 @@ class Sharpness:
         classes = [size - reaching[0], *(a - b for a, b in pairwise(reaching)), reaching[-1]]
         return {
             "count": np.asarray(comparison.count),
-            "ranked": comparison.ranked_sums,
+            "ranked": np.subtract(*comparison.ranked_errors),
             "entropy": total(
                 np.array([np.bincount(c, minlength=size + 1) @ bits for c in classes])
             ),

@@ -239,3 +239,10 @@ def test_batching_and_merging_change_nothing(seed, members, rows, columns, cut):
     for ours, theirs in ((first.compute(), whole.compute()), (first.by_lead(), whole.by_lead())):
         for name, value in theirs.items():
             np.testing.assert_allclose(ours[name], value, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("outlier", [1e3, 1e12, 1e38])
+def test_rounding_never_lets_a_huge_member_lower_the_crps(outlier):
+    ours = score([Crps()], np.reshape([1, 2, outlier], (3, 1, 1, 1)), [[[5]]])
+    agree(ours["crps"], 1)
+    agree(ours["crps_plain"], (1 + 4 * 3 + outlier - 5) / 9)
