@@ -20,6 +20,7 @@ from prediff.cli import (
     products,
     scenario,
     train,
+    verify,
 )
 from prediff.errors import InputError
 
@@ -31,7 +32,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, nowcast, scenario, plot, products, evaluate, train, calibrate):
+for module in (demo, nowcast, scenario, plot, products, verify, evaluate, train, calibrate):
     app.add_typer(module.app)
 app.add_typer(download.app, name="download")
 

@@ -2,17 +2,19 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from prediff.cli import options
+from prediff.cli.reading import reads_radar
 
 logger = logging.getLogger(__name__)
 app = Typer()
 
 
 @app.command()
+@reads_radar
 def calibrate(
     data: Annotated[
         list[Path], Argument(help="Radar files or folders that the model was not trained on.")
@@ -21,9 +23,10 @@ def calibrate(
     model: Annotated[str, Option(help="default, or a model folder.")] = "default",
     members: Annotated[int, Option(min=4, max=100, help="Members of each trial forecast.")] = 10,
     starts: Annotated[int, Option(min=1, help="Forecasts in each event.")] = 3,
-    units: options.Units = None,
-    variable: options.Variable = None,
     device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Fit a model's spread and intensity to your own events, so that its probabilities hold."""
     from prediff.evaluation.recalibration import recalibrate
@@ -35,9 +38,9 @@ def calibrate(
             output,
             members=members,
             starts=starts,
-            units=units,
-            variable=variable,
             device=device,
+            overwrite=overwrite,
+            **reading,
         )
     )
     logger.info("wrote %s; use it with --model %s", output, output)

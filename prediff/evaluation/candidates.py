@@ -1,13 +1,12 @@
-"""Whatever can be scored: forecasters, users' functions and forecasts saved by other tools."""
+"""Forecasters, guided forecasters and users' functions as candidates."""
 
 import hashlib
 import inspect
+import os
 import re
-import sys
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from importlib import import_module
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,133 +15,140 @@ import xarray as xr
 
 from prediff.data.sevir.archive import CREDIT
 from prediff.errors import InputError
+from prediff.evaluation.request import Candidate, Request, asking, import_named
 from prediff.evaluation.sevir import VIL
 from prediff.evaluation.task import Quantity
-from prediff.io.readers.cf import choose_variable
-from prediff.io.readers.source import reading
-from prediff.io.units import require_units, to_rate
+from prediff.io.series import RATE_ATTRS
+from prediff.models.base import Model
 from prediff.nowcast.forecaster import Forecaster
+from prediff.nowcast.nowcaster import Nowcaster
 from prediff.nowcast.reading import read_input
 from prediff.nowcast.registry import load_forecaster
+from prediff_guidance import Constraint
+
+DEFAULT_MODELS = ("default", "extrapolation", "persistence")
+FUNCTION_NAME = re.compile(r"([\w.]+|.+\.py):[\w.]+")
 
 
-@dataclass(frozen=True)
-class Request:
-    """All that a candidate is told. The truth is not in it."""
+def load_candidates(
+    models: Any,
+    quantity: Quantity,
+    guidance: Constraint | Sequence[Constraint] | None = None,
+    gradient: str = "denoiser",
+    **options: Any,
+) -> list[Candidate]:
+    """The candidates for `models`, which `prediff.evaluate` describes.
 
-    window_id: str
-    context: xr.DataArray
-    leads: int
-    members: int
-    seed: int
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """`predict` gives ([member,] lead, y, x) in the context's units and orientation.
-
-    `about` goes into the results, and must change whenever the forecasts would.
+    With `guidance`, each diffusion model enters twice: as it is, and guided. `options` are those
+    of `Nowcaster.from_pretrained`, for the models that are not loaded yet.
     """
-
-    name: str
-    predict: Callable[[Request], Any]
-    about: dict[str, Any]
-    timed: bool = True
-
-
-def load_candidate(name: str, quantity: Quantity, device: str = "auto") -> Candidate:
-    if re.fullmatch(r"[\w.]+:\w+", name):
-        return _function(name)
-    return from_forecaster(load_forecaster(name, device=device), quantity)
+    if isinstance(models, Mapping):
+        labels, given = list(map(str, models)), list(models.values())
+    else:
+        given = list(models) if isinstance(models, list | tuple) else [models]
+        labels = [""] * len(given)
+    loaded = [_load(model, options) for model in given]
+    entered = [_candidate(*pair, quantity) for pair in zip(loaded, given, strict=True)]
+    names = [label or each.name for label, each in zip(labels, entered, strict=True)]
+    entered = [
+        # Folders such as a/model and b/model are told apart by their paths.
+        replace(each, name=str(model) if names.count(name) > 1 and _is_name(model) else name)
+        for each, name, model in zip(entered, names, given, strict=True)
+    ]
+    sampled = (e for e, m, own in zip(entered, given, loaded, strict=True) if m is not own)
+    if options.get("sampler") and not any("sampler" in each.about for each in sampled):
+        raise InputError("a sampler needs a trained model that is given by its name or folder")
+    if guidance is None:
+        return entered
+    guided = [
+        _guided(model, each, quantity, guidance, gradient)
+        for model, each in zip(loaded, entered, strict=True)
+        if isinstance(model, Nowcaster) and model.most_members != 1
+    ]
+    if not guided:
+        raise InputError(f"none of {', '.join(names)} can be guided; that takes a diffusion model")
+    return entered + guided
 
 
 def from_forecaster(forecaster: Forecaster, quantity: Quantity) -> Candidate:
+    """A model or baseline of rain, run on frames of any quantity."""
+
     def predict(request: Request) -> np.ndarray:
-        rain = request.context.copy(data=quantity.to_rain(request.context.values))
-        rain.encoding["source"] = request.window_id
-        inputs = read_input(rain, forecaster.context_frames, units="mm/h")
+        inputs = read_input(_rain(request, quantity), forecaster.context_frames)
         members = forecaster.whole_members(inputs, request.members, request.leads, request.seed)
         return quantity.from_rain(members)
 
-    about = forecaster.provenance()
-    if (
-        quantity is VIL
-        and forecaster.trained_on is not None
-        and CREDIT["source"] not in forecaster.trained_on
-    ):
+    about, sources = forecaster.provenance(), forecaster.trained_on
+    if quantity is VIL and sources is not None and CREDIT["source"] not in sources:
         about["note"] = "not trained on SEVIR"
-    return Candidate(forecaster.name, predict, about)
+    return Candidate(
+        forecaster.name,
+        predict,
+        about,
+        most_members=forecaster.most_members,
+        training_dates=frozenset(forecaster.training_dates),
+    )
 
 
-def _function(name: str) -> Candidate:
-    module_name, function_name = name.split(":")
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        module = import_module(module_name)
-        function = getattr(module, function_name)
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"--model {name}: {error}") from error
+def _is_name(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike)
 
-    def predict(request: Request) -> Any:
-        return function(
-            request.context, leads=request.leads, members=request.members, seed=request.seed
+
+def _load(model: Any, options: dict[str, Any]) -> Any:
+    if isinstance(model, str) and FUNCTION_NAME.fullmatch(model) and not Path(model).is_dir():
+        return import_named(model)
+    if _is_name(model):
+        return load_forecaster(model, **options)
+    return Nowcaster(model, **options) if isinstance(model, Model) else model
+
+
+def _candidate(model: Any, given: Any, quantity: Quantity) -> Candidate:
+    if isinstance(model, Forecaster):
+        return from_forecaster(model, quantity)
+    if not callable(model):
+        raise InputError(
+            "a model must be a name, a folder, a loaded model or a function, "
+            f"not {type(model).__name__}"
         )
+    name = given if _is_name(given) else getattr(model, "__name__", type(model).__name__)
+    about = {"model": name}
+    with suppress(TypeError, OSError):  # A function typed at a prompt has no file.
+        home = inspect.unwrap(getattr(model, "func", model))
+        source = Path(inspect.getfile(home if inspect.isroutine(home) else type(home)))
+        about["model_checksum"] = hashlib.sha256(source.read_bytes()).hexdigest()
+    return Candidate(name, asking(model, name), about)
 
-    checksum = hashlib.sha256(Path(inspect.getfile(module)).read_bytes()).hexdigest()
-    return Candidate(name, predict, {"model": name, "model_checksum": checksum})
 
-
-def saved_forecasts(folder: Path) -> Candidate:
-    """Files named `<window id>.npy`, or NetCDF files, which are matched by their times and grid."""
-    files = sorted(path for pattern in ("*.npy", "*.nc") for path in folder.glob(pattern))
-    if not files:
-        raise InputError(f"{folder}: holds no .npy or .nc forecasts")
-    by_first_time = defaultdict(list)
-    for path in (path for path in files if path.suffix == ".nc"):
-        with reading(path), xr.open_dataset(path) as dataset:
-            by_first_time[dataset["time"].values[0].astype("datetime64[s]")].append(path)
+def _guided(
+    model: Nowcaster, unguided: Candidate, quantity: Quantity, guidance: Any, gradient: Any
+) -> Candidate:
+    constraints = list(guidance) if isinstance(guidance, list | tuple) else [guidance]
+    if not constraints or not all(isinstance(each, Constraint) for each in constraints):
+        raise InputError(
+            f"guidance must be constraints, such as MeanIntensity(sigma=1), not {guidance!r}"
+        )
 
     def predict(request: Request) -> np.ndarray:
-        path, times = folder / f"{request.window_id}.npy", request.context["time"].values
-        if path.exists():
-            with reading(path):
-                return np.load(path)
-        valid = (times[-1] + np.arange(1, request.leads + 1) * (times[-1] - times[-2])).astype(
-            "datetime64[s]"
+        rain = _rain(request, quantity)
+        step = np.diff(rain["time"].values)[-1] / np.timedelta64(1, "m")
+        lead = float(request.leads * step)
+        scenario = model.forecast(
+            rain, request.members, lead, request.seed, guidance=constraints, gradient=gradient
         )
-        found = {
-            path: _read_netcdf(path, valid, request.context) for path in by_first_time[valid[0]]
-        }
-        named = [path for path in found if path.stem == request.window_id]
-        fitting = [path for path in named or found if found[path] is not None]
-        if len(fitting) != 1:
-            raise InputError(
-                f"{folder}: {len(fitting)} forecasts fit {request.window_id}; save one as "
-                f"{request.window_id}.npy, or as NetCDF on its grid, valid from {valid[0]}"
-            )
-        return np.asarray(found[fitting[0]])
+        return quantity.from_rain(scenario["precip_intensity"].values)
 
-    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    name = folder.resolve().name
-    about = {"model": name, "files_checksum": hashlib.sha256(repr(stamps).encode()).hexdigest()}
-    return Candidate(name, predict, about, timed=False)
+    about = {"guidance": "; ".join(map(str, constraints)), "guidance_gradient": gradient}
+    return replace(
+        unguided,
+        name=f"{unguided.name} guided",
+        predict=predict,
+        about=unguided.about | about,
+        unguided=unguided,
+    )
 
 
-def _read_netcdf(path: Path, valid: np.ndarray, context: xr.DataArray) -> np.ndarray | None:
-    """The rates at the valid times, or None if they are on another grid."""
-    with reading(path), xr.open_dataset(path) as dataset:
-        field = dataset[choose_variable(dataset, None, str(path))]
-        units = require_units(field.attrs.get("units"), path)
-        try:
-            for axis in "yx":
-                pixel = abs(float(context[axis][1] - context[axis][0]))
-                field = field.sel(
-                    {axis: context[axis].values}, method="nearest", tolerance=pixel / 10
-                )
-        except KeyError:
-            return None
-        if not np.isin(valid, field["time"].values).all():
-            raise InputError(f"{path}: lacks some of the times from {valid[0]} to {valid[-1]}")
-        values = field.sel(time=valid).transpose(..., "time", "y", "x").values
-    hours = (context["time"].values[-1] - context["time"].values[-2]) / np.timedelta64(1, "h")
-    return to_rate(values, units, hours)[0]
+def _rain(request: Request, quantity: Quantity) -> xr.DataArray:
+    rain = request.context.copy(data=quantity.to_rain(request.context.values))
+    rain.attrs |= RATE_ATTRS
+    rain.encoding["source"] = request.window_id
+    return rain

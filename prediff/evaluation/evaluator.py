@@ -1,63 +1,77 @@
-"""Runs candidates on a task. Each scored window is kept on disk, to resume and to share work."""
+"""Runs candidates on the windows of a task, and scores them on the same pixels."""
 
 import hashlib
-import json
-import shutil
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from accelerate import PartialState
 
-from prediff.atomic import atomic_write
-from prediff.errors import InputError
-from prediff.evaluation.candidates import Candidate, Request
-from prediff.evaluation.results import Record, compile_results
+from prediff.errors import InputError, UnmetRequest
+from prediff.evaluation.journal import Journal
+from prediff.evaluation.request import Candidate, InvalidForecast, Request, as_array
+from prediff.evaluation.results import Scoring, compile_results
+from prediff.evaluation.tally import Record, Tally, video_record
 from prediff.evaluation.task import Task, Window
+from prediff.geometry.grid import Grid
 from prediff.progress import progress_bar
-from prediff.verification import EnsembleMetric, all_scores
+from prediff.verification.json_file import write_json
 
+logger = logging.getLogger(__name__)
 EXAMPLE_PIXELS = 128
 
 
-def evaluate(
-    task: Task, candidates: Sequence[Candidate], output: Path, *, members: int = 20, seed: int = 0
-) -> dict[str, Any] | None:
-    """Write the results file. The first process returns its contents, and the others None."""
-    names = [candidate.name for candidate in candidates]
+@dataclass(frozen=True)
+class Shard:
+    """This process's place among those that share the events; `wait` returns when all call it."""
+
+    index: int = 0
+    count: int = 1
+    wait: Callable[[], None] = lambda: None
+
+
+ALONE = Shard()
+
+
+def run(
+    task: Task,
+    candidates: Sequence[Candidate],
+    output: Path,
+    scoring: Scoring,
+    shard: Shard = ALONE,
+) -> dict[str, Any]:
+    """Write the results file, resuming an interrupted run. Only the first process returns it."""
+    names, first = [candidate.name for candidate in candidates], shard.index == 0
+    if not names:
+        raise InputError("no model was given")
     if len(set(names)) < len(names):
         raise InputError(f"two models have the same name among {', '.join(names)}")
-    journal = _Journal(
-        output, [version("prediff"), task.protocol, task.lead_minutes, members, seed]
-    )
-    state = PartialState(cpu=not torch.cuda.is_available())
-    events = task.events[state.process_index :: state.num_processes]
-    example = task.window_ids[len(task.window_ids) // 2]
-    with progress_bar("events") as show:
-        for done, event in enumerate(events):
-            for window in event.windows():
-                checksum = _checksum(window)
-                for candidate in candidates:
-                    if journal.holds(candidate, window.id, checksum):
-                        continue
-                    record = {"checksum": checksum}
-                    if window.usable:
-                        record |= _judge(
-                            task, candidate, window, members, seed, window.id == example
-                        )
-                    journal.write(candidate, window.id, record)
-            show((done + 1) / len(events))
-    state.wait_for_everyone()
-    if not state.is_main_process:
-        return None
-    results = compile_results(task, candidates, journal.read, members, seed)
-    with atomic_write(output) as path:
-        path.write_text(json.dumps(results, allow_nan=False) + "\n")
-    shutil.rmtree(journal.folder)
+    candidates = [note_training_dates(task, candidate, first) for candidate in candidates]
+    settings = [version("prediff"), task.protocol, task.lead_minutes, scoring.key(task)]
+    journal, ids = Journal(output, settings), task.window_ids
+    example, events = ids[len(ids) // 2], task.events[shard.index :: shard.count]
+    with journal.claimed() if first else nullcontext():
+        shard.wait()
+        with progress_bar("events") if first else nullcontext(lambda done: None) as show:
+            for done, event in enumerate(events, 1):
+                for window in event.windows():
+                    checksum, maps = _checksum(window), scoring.maps and window.id == example
+                    for each in candidates:
+                        if journal.holds(each, window.id, checksum):
+                            continue
+                        record = _score(task, each, window, scoring, maps) if window.usable else {}
+                        journal.write(each, window.id, record | {"checksum": checksum})
+                show(done / len(events))
+        shard.wait()
+        if not first:
+            return {}
+        results = compile_results(task, candidates, journal.read, scoring)
+        write_json(results, output)
     return results
 
 
@@ -65,23 +79,46 @@ def ask(candidate: Candidate, window: Window, members: int, seed: int) -> np.nda
     """The candidate's (member, lead, y, x). Its seed depends on the window, not on the order."""
     own_seed = int.from_bytes(hashlib.sha256(f"{seed}/{window.id}".encode()).digest()[:4])
     request = Request(window.id, window.context.copy(), len(window.truth), members, own_seed)
-    answer = candidate.predict(request)
-    if isinstance(answer, torch.Tensor):
-        answer = answer.detach().float().cpu()
-    forecast = np.asarray(answer, np.float32)
-    if forecast.shape[-3:] != window.truth.shape or forecast.ndim > 4 or not forecast.size:
-        raise InputError(
+    forecast = as_array(candidate.predict(request), candidate.name)
+    if forecast.shape[-3:] != window.truth.shape or forecast.ndim > 4:
+        raise InvalidForecast(
             f"{candidate.name}: its forecast for {window.id} is shaped {forecast.shape}, "
             f"not (member, lead, y, x) ending in {window.truth.shape}"
         )
-    return forecast.reshape(-1, *window.truth.shape)
+    forecast = forecast.reshape(-1, *window.truth.shape)
+    if len(forecast) not in (1, min(members, candidate.most_members or members)):
+        raise InvalidForecast(
+            f"{candidate.name}: its forecast for {window.id} has {len(forecast)} members; "
+            f"it must have the {members} that were asked for (--members), or one"
+        )
+    return forecast
 
 
-def _judge(
-    task: Task, candidate: Candidate, window: Window, members: int, seed: int, with_maps: bool
+def note_training_dates(task: Task, candidate: Candidate, warn: bool = True) -> Candidate:
+    """Warn of a candidate that was trained on dates of the task, and note it in its results."""
+    if not candidate.training_dates or not (seen := sorted(candidate.training_dates & task.dates)):
+        return candidate
+    note = f"trained on {len(seen)} of the {len(task.dates)} dates"
+    if warn:
+        listed = ", ".join(seen[:5]) + ", ..." * (len(seen) > 5)
+        logger.warning(
+            "%s was %s (%s), so it will look better than it is; use dates outside its training",
+            *(candidate.name, note, listed),
+        )
+    note = ", ".join(filter(None, [candidate.about.get("note"), note]))
+    return replace(candidate, about=candidate.about | {"note": note, "training_dates_scored": seen})
+
+
+def _score(
+    task: Task, candidate: Candidate, window: Window, scoring: Scoring, maps: bool
 ) -> Record:
-    started = time.perf_counter()
-    forecast = ask(candidate, window, members, seed)
+    started, unguided = time.perf_counter(), False
+    try:
+        forecast = ask(candidate, window, scoring.members, scoring.seed)
+    except UnmetRequest:
+        if candidate.unguided is None:
+            raise
+        forecast, unguided = ask(candidate.unguided, window, scoring.members, scoring.seed), True
     seconds = time.perf_counter() - started
 
     quantity = task.quantity
@@ -91,23 +128,25 @@ def _judge(
     # The data alone decide which pixels count. To withhold a value is to forecast no rain.
     withheld = ~np.isfinite(forecast)
     forecast[withheld] = 0
-    scores = all_scores(
-        [t / quantity.scale for t in quantity.thresholds], quantity.data_range / quantity.scale
-    )
-    metric = EnsembleMetric(scores, len(forecast), len(task.lead_minutes))
-    metric.update(forecast, truth, task.slots(window))
-    record = metric.sums() | {
-        "members": np.asarray(len(forecast)),
-        "seconds": np.asarray(seconds),
-        "withheld": np.asarray(np.count_nonzero(withheld & np.isfinite(truth)) / len(forecast)),
-    }
-    if with_maps:
-        every = -(-max(latest.shape) // EXAMPLE_PIXELS)
-        last = np.where(np.isfinite(latest), forecast[:, -1], np.nan)
-        rows = 1 if window.context["y"][0] > window.context["y"][-1] else -1
-        maps = np.stack([latest, truth[-1], last.mean(0), last.std(0)])
-        record["maps"] = maps[:, :: rows * every, ::every]
-    return record
+    tally = Tally(scoring.scores(task), len(forecast), len(task.lead_minutes))
+    with np.errstate(over="ignore", invalid="ignore"):  # A score that overflows is undefined.
+        tally.update(forecast, truth, task.slots(window))
+        record = {"maps": _maps(window, latest, truth[-1], forecast[:, -1])} if maps else {}
+    tally.windows += 1
+    tally.seconds += seconds
+    tally.withheld += np.count_nonzero(withheld & np.isfinite(truth)) / len(forecast)
+    tally.unguided += unguided
+    if scoring.features:
+        record |= video_record(scoring.features, forecast, truth)
+    return record | tally.record()
+
+
+def _maps(window: Window, latest: np.ndarray, truth: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Thinned and north up, in the order of `results.MAP_NAMES`."""
+    every = -(-max(latest.shape) // EXAMPLE_PIXELS)
+    members = np.where(np.isfinite(latest), members, np.nan)
+    maps = np.stack([latest, truth, members[0], members.mean(0), members.std(0)])
+    return maps[:, *Grid.of(window.context).north_up][:, ::every, ::every]
 
 
 def _checksum(window: Window) -> np.ndarray:
@@ -115,26 +154,3 @@ def _checksum(window: Window) -> np.ndarray:
     for frames in (window.context.values, window.truth):
         digest.update(np.nan_to_num(frames, nan=-1).tobytes())
     return np.asarray(digest.hexdigest())
-
-
-class _Journal:
-    """One file for each candidate and window, named by everything that could change its scores."""
-
-    def __init__(self, output: Path, settings: list[Any]) -> None:
-        self.folder, self._settings = output.with_name(f".{output.name}.partial"), settings
-
-    def holds(self, candidate: Candidate, window_id: str, checksum: np.ndarray) -> bool:
-        exists = self._path(candidate, window_id).exists()
-        return exists and bool(self.read(candidate, window_id)["checksum"] == checksum)
-
-    def read(self, candidate: Candidate, window_id: str) -> Record:
-        with np.load(self._path(candidate, window_id)) as stored:
-            return dict(stored)
-
-    def write(self, candidate: Candidate, window_id: str, record: Record) -> None:
-        with atomic_write(self._path(candidate, window_id)) as path:
-            np.savez_compressed(path, allow_pickle=False, **record)
-
-    def _path(self, candidate: Candidate, window_id: str) -> Path:
-        key = json.dumps([self._settings, candidate.about, window_id]).encode()
-        return self.folder / f"{hashlib.sha256(key).hexdigest()[:32]}.npz"

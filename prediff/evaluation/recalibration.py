@@ -1,22 +1,24 @@
 """Fits a model's calibration to held-out events, by the CRPS."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, product
-from operator import attrgetter
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from prediff.errors import InputError
 from prediff.evaluation.candidates import from_forecaster
-from prediff.evaluation.evaluator import ask
-from prediff.evaluation.radar import RAIN, radar_task
+from prediff.evaluation.evaluator import ask, note_training_dates
+from prediff.evaluation.protocols import check_whole_number, open_task
+from prediff.evaluation.radar import RAIN
 from prediff.evaluation.task import Window
+from prediff.io.destination import check_output, kind_of
 from prediff.io.readers.files import Paths, existing_paths
 from prediff.models.calibration import Calibration
-from prediff.models.folder import CONFIG_FILE, load_model, save_model
+from prediff.models.folder import load_model, save_model
+from prediff.nowcast.forecaster import MAX_MEMBERS
 from prediff.nowcast.nowcaster import Nowcaster
 from prediff.progress import progress_bar
 from prediff.verification import Crps
@@ -30,8 +32,14 @@ FEWEST_EVENTS, SAMPLED_PIXELS = 3, 40_000
 
 @dataclass(frozen=True)
 class Recalibration:
-    """`best` has the least CRPS on all events. `held_out_ratio` is the CRPS of such a choice over
-    that of the calibration `before`, on each event when it had no say in the choice.
+    """What `recalibrate` found.
+
+    Attributes:
+        before: The model's calibration as it was.
+        best: The calibration with the least CRPS over all events.
+        held_out_ratio: For each event in turn, the calibration is chosen on the others and scored
+            on it. This is the mean of that CRPS over the CRPS with `before`.
+        events: The number of events with rain.
     """
 
     before: Calibration
@@ -41,6 +49,7 @@ class Recalibration:
 
     @property
     def kept(self) -> Calibration:
+        """The calibration that was saved."""
         return self.best if self.held_out_ratio < 1 else self.before
 
     def __str__(self) -> str:
@@ -58,28 +67,44 @@ def recalibrate(
     *,
     members: int = 10,
     starts: int = 3,
-    units: str | None = None,
-    variable: str | None = None,
     device: str = "auto",
+    overwrite: bool = False,
+    **reading: Any,
 ) -> Recalibration:
-    """Save `model` in `folder`, with a new calibration if that helps on events left out."""
+    """Save a model in `folder`, with a new calibration if that helps on events left out.
+
+    Args:
+        model: "default", or a model folder.
+        data: Radar files or folders with at least three rainy events that it was not trained on.
+        folder: Where to save it.
+        members: The members of each trial forecast.
+        starts: The forecasts in each event.
+        device: As for `Nowcaster.from_pretrained`.
+        overwrite: Replace another model, or a `config.json` that is not prediff's, in `folder`.
+        reading: The options of `open_radar`.
+
+    Example:
+        `print(prediff.recalibrate("default", "held-out-events/", "my-model"))`
+    """
+    check_whole_number("members", members, 2, MAX_MEMBERS)
     folder, paths = Path(folder), existing_paths(data)
+    check_output(folder, "model", [model, *paths], overwrite)
     network, manifest = load_model(model)
-    if folder.is_file() or (
-        (folder / CONFIG_FILE).exists() and load_model(folder)[1].sha256 != manifest.sha256
-    ):
-        raise InputError(f"{folder}: is a file or holds another model; choose another folder")
+    # Other weights took hours to train, and are no earlier output of this function.
+    if not overwrite and kind_of(folder) and load_model(folder)[1].sha256 != manifest.sha256:
+        raise InputError(f"{folder}: holds another model; choose another, or give --overwrite")
     if network.deterministic:
         raise InputError(f"{model}: is deterministic, so it has no probabilities to calibrate")
-    nowcaster = Nowcaster(network, device=device)
+    nowcaster = Nowcaster(network, name=str(model), device=device)
+    nowcaster.training_dates = frozenset(manifest.training.get("training_dates", ()))
+    task = open_task(paths, "radar", starts=starts, **reading)
+    note_training_dates(task, from_forecaster(nowcaster, RAIN))
     candidates = [network.calibration, *(Calibration(s, *bend) for s in SPREADS for bend in BENDS)]
-    events, scores = radar_task(paths, starts=starts, units=units, variable=variable).events, []
+    events, scores = task.events if len(task.events) >= FEWEST_EVENTS else [], []
     with progress_bar("events") as show:
-        for done, event in enumerate(events if len(events) >= FEWEST_EVENTS else [], 1):
+        for done, event in enumerate(events, 1):
             windows = (window for window in event.windows() if window.usable)
-            total = np.sum(
-                [list(_scores(nowcaster, candidates, window, members)) for window in windows], 0
-            )
+            total = np.sum([_scores(nowcaster, candidates, each, members) for each in windows], 0)
             scores += [total / total[0]] if total.ndim and total[0] > 0 else []
             show(done / len(events))
     if len(scores) < FEWEST_EVENTS:
@@ -101,19 +126,22 @@ def choose(scores: np.ndarray, candidates: list[Calibration]) -> Recalibration:
 
 def _scores(
     nowcaster: Nowcaster, candidates: list[Calibration], window: Window, members: int
-) -> Iterator[float]:
+) -> list[float]:
     """The summed CRPS of each candidate. Only a new spread needs new members."""
     truth = RAIN.for_scoring(window.truth)
     seen = np.flatnonzero(np.isfinite(truth) & np.isfinite(window.context.values[-1]))
     pixels = np.random.default_rng(0).permutation(seen)[:SAMPLED_PIXELS]
     hour_share = torch.from_numpy((pixels // truth[0].size + 1) / len(truth)).float()
     observed = truth.ravel()[None, pixels]
-    for spread, group in groupby(candidates, attrgetter("spread")):
+    log_rain = {}
+    for spread in dict.fromkeys(candidate.spread for candidate in candidates):
         nowcaster.model.calibration = Calibration(spread)
         forecast = ask(from_forecaster(nowcaster, RAIN), window, members, seed=0)
-        log_rain = to_log_rain(torch.from_numpy(forecast.reshape(members, 1, -1)[..., pixels]))
-        for candidate in group:
-            rates = from_log_rain(candidate.apply(log_rain, hour_share))
-            yield float(
-                Crps().statistics(Comparison(RAIN.for_scoring(rates.numpy()), observed))["fair"]
-            )
+        sampled = forecast.reshape(members, 1, -1)[..., pixels]
+        log_rain[spread] = to_log_rain(torch.from_numpy(sampled))
+
+    def crps(candidate: Calibration) -> float:
+        rates = from_log_rain(candidate.apply(log_rain[candidate.spread], hour_share)).numpy()
+        return float(Crps().statistics(Comparison(RAIN.for_scoring(rates), observed))["fair"])
+
+    return list(map(crps, candidates))

@@ -1,124 +1,197 @@
 """The results file: scores from summed statistics, with intervals from a bootstrap over events."""
 
 import hashlib
-import json
 import os
 import platform
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from itertools import permutations
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from prediff.errors import InputError
-from prediff.evaluation.candidates import Candidate
-from prediff.evaluation.task import Task
-from prediff.verification import INTERVALS, WAVELENGTHS, all_scores
+from prediff.evaluation.bootstrap import event_weights, interval
+from prediff.evaluation.request import Candidate, InvalidForecast
+from prediff.evaluation.results_file import FORMAT_VERSION
+from prediff.evaluation.tally import FeatureNetwork, Record, Tally, merge_video_record
+from prediff.evaluation.task import Event, Task
+from prediff.verification import INTERVALS, WAVELENGTHS, FrechetVideoDistance, Score, all_scores
 from prediff.verification.comparison import Statistics
-from prediff.verification.metric import finish
+from prediff.verification.json_file import plain
+from prediff.verification.metric import family
 
-Record = dict[str, np.ndarray]
-FORMAT_VERSION = 1
-HEADLINES = {
-    "crps": "CRPS",
-    "csi_mean": "CSI-M",
-    "rmse": "RMSE",
-    "mean_error": "Mean error",
-    "coverage_90": "90% coverage",
-}
-HEADLINE_SCORES = 4  # They come from the first so many of `all_scores`.
-RESAMPLES = 1000
-MAP_NAMES = ("context", "truth", "mean", "spread")
+MAP_NAMES = ("context", "truth", "member", "mean", "spread")
+BY_EVENT = ("pixels", "crps_plain", "crps")
 _TOO_LONG_BY_LEAD = ("reliability", "reliability_count", "rank_histogram")
 
 
-class _Tally:
-    """One candidate's records, added up in the task's order, which makes the sums repeatable."""
+@dataclass(frozen=True)
+class Scoring:
+    """What is asked of every candidate, and what is computed.
 
-    def __init__(
-        self, task: Task, candidate: Candidate, read: Callable[[Candidate, str], Record]
-    ) -> None:
-        self.sums: Statistics = {}
-        self.skipped: list[str] = []
-        self.digest, self.maps, sizes = hashlib.sha256(), None, set()
-        by_event: list[Statistics] = []
-        headline = tuple(f"score{index}_" for index in range(HEADLINE_SCORES))
-        for event in task.events:
-            by_event.append({})
-            for window_id in event.window_ids:
-                record = read(candidate, window_id)
-                self.digest.update(str(record.pop("checksum")).encode())
-                if not record:
-                    self.skipped.append(window_id)
-                    continue
-                self.maps = record.pop("maps", self.maps)
-                sizes.add(int(record.pop("members")))
-                if len(sizes) > 1:
-                    raise InputError(
-                        f"{candidate.name}: the number of members changes at {window_id}"
-                    )
-                _add(self.sums, record)
-                _add(
-                    by_event[-1], {k: v.sum(0) for k, v in record.items() if k.startswith(headline)}
-                )
-        if not sizes:
-            raise InputError("every window has a context frame without data")
-        (self.members,), model = sizes, next(filter(None, by_event))
-        self._by_event = {
-            name: np.stack([sums.get(name, 0 * value) for sums in by_event])
-            for name, value in model.items()
+    Attributes:
+        own_scores: Added to the standard scores, or put in place of those that differ from them
+            only in their thresholds.
+        features: The network for the Frechet video distance.
+        maps: Whether the results hold example maps, which show the truth of one window.
+    """
+
+    members: int = 20
+    seed: int = 0
+    own_scores: Sequence[Score] = ()
+    features: FeatureNetwork | None = None
+    maps: bool = True
+
+    def scores(self, task: Task) -> list[Score]:
+        scale = task.quantity.scale
+        thresholds = [threshold / scale for threshold in task.quantity.thresholds]
+        standard = all_scores(thresholds, task.quantity.data_range / scale)
+        return list({family(score): score for score in (*standard, *self.own_scores)}.values())
+
+    def key(self, task: Task) -> str:
+        """Differs between settings whose records differ."""
+        network = self.features and self.features.name
+        return repr([self.members, self.seed, self.scores(task), network, self.maps])
+
+
+@dataclass
+class _Merged:
+    """A candidate's records, merged in the task's order, which makes the sums repeatable."""
+
+    total: Tally
+    video: FrechetVideoDistance | None
+    events: list[Event] = field(default_factory=list)
+    by_event: list[Statistics] = field(default_factory=list)
+    maps: np.ndarray | None = None
+
+    def weighted(self, weights: np.ndarray) -> Statistics:
+        """The one-number scores for each row of weights (row, event)."""
+        sums = {
+            name: np.tensordot(weights, np.stack([each[name] for each in self.by_event]), 1)
+            for name in self.by_event[0]
         }
-
-    def headlines(self, weights: np.ndarray) -> Statistics:
-        """The headline scores for each row of weights (row, event)."""
-        sums = {name: np.tensordot(weights, values, 1) for name, values in self._by_event.items()}
-        values = finish(all_scores()[:HEADLINE_SCORES], sums)
-        return {name: values[name] for name in HEADLINES}
+        return {k: v for k, v in self.total.finish(sums).items() if v.shape == weights.shape[:1]}
 
 
 def compile_results(
     task: Task,
     candidates: Sequence[Candidate],
     read: Callable[[Candidate, str], Record],
-    members: int,
-    seed: int,
+    scoring: Scoring,
 ) -> dict[str, Any]:
-    tallies = {candidate.name: _Tally(task, candidate, read) for candidate in candidates}
-    first, count = next(iter(tallies.values())), len(task.events)
-    windows = len(task.window_ids) - len(first.skipped)
-    # Every model gets the same resampled events, so that differences are paired.
-    weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    resampled = {name: tally.headlines(weights * (count > 1)) for name, tally in tallies.items()}
+    """The contents of the results file, from each candidate's record of each window."""
+    digest, skipped = hashlib.sha256(), []
+    for name in task.window_ids:
+        record = read(candidates[0], name)
+        digest.update(str(record["checksum"]).encode())
+        skipped += [name] * ("members" not in record)
+    scored = task.only(set(task.window_ids).difference(skipped))
+    if not scored.events:
+        raise InputError("every window lacks a context frame or all of its truth")
 
-    models = {}
+    models, resampled, weights = {}, {}, event_weights(len(scored.events))
     for candidate in candidates:
-        tally = tallies[candidate.name]
-        seconds, withheld = tally.sums.pop("seconds"), tally.sums.pop("withheld")
-        overall = finish(all_scores(), {name: sums.sum(0) for name, sums in tally.sums.items()})
-        by_lead = finish(all_scores(), tally.sums)
-        models[candidate.name] = {
-            **overall,
-            "seconds": seconds / windows if candidate.timed else None,
-            "members": tally.members,
-            "withheld_share": withheld / max(int(overall["pixels"]), 1),
-            **candidate.about,
-            "intervals": {
-                name: _interval(values) for name, values in resampled[candidate.name].items()
-            },
-            "differences": {},
-            "by_lead": {name: v for name, v in by_lead.items() if name not in _TOO_LONG_BY_LEAD},
-            "by_factor": _by_factor(task, tally),
-            "maps": None
-            if tally.maps is None
-            else dict(zip(MAP_NAMES, tally.maps.astype(float).round(3), strict=True)),
-        }
+        merged = _merge(scored, candidate, read, scoring)
+        resampled[candidate.name] = merged.weighted(weights)
+        intervals = {key: interval(values) for key, values in resampled[candidate.name].items()}
+        models[candidate.name] = _entry(merged, candidate, scoring) | {"intervals": intervals}
     for one, other in permutations(models, 2):
         models[one]["differences"][other] = {
-            name: _interval(resampled[one][name] - resampled[other][name]) for name in HEADLINES
+            key: interval(values - resampled[other][key]) for key, values in resampled[one].items()
         }
+    inputs = list(dict.fromkeys(name for span in scored.spans for name in span.inputs))
+    name = ", ".join(inputs[:3]) + f" and {len(inputs) - 3} more" * (len(inputs) > 3)
+    about_data = {"checksum": digest.hexdigest(), "skipped_windows": skipped}
+    return plain(
+        {
+            "format_version": FORMAT_VERSION,
+            "prediff_version": version("prediff"),
+            "protocol": _protocol(task, merged.total),
+            "data": {"name": name} | task.data | about_data,
+            "events": [event.id for event in scored.events],
+            "windows": len(scored.spans),
+            "members": scoring.members,
+            "seed": scoring.seed,
+            "hardware": _hardware(),
+            "axes": {"intervals": INTERVALS, "wavelengths": WAVELENGTHS},
+            "models": models,
+        }
+    )
+
+
+def _merge(
+    task: Task, candidate: Candidate, read: Callable[[Candidate, str], Record], scoring: Scoring
+) -> _Merged:
+    members = int(read(candidate, task.window_ids[0])["members"])
+    total, part = (Tally(scoring.scores(task), members, len(task.lead_minutes)) for _ in range(2))
+    video = scoring.features and FrechetVideoDistance(
+        scoring.features.network, sync_on_compute=False
+    )
+    merged = _Merged(total, video, task.events)
+    for event in task.events:
+        part.reset()
+        for span in event.spans:
+            record = read(candidate, span.id)
+            if record["members"] != members:
+                raise InvalidForecast(
+                    f"{candidate.name}: the number of members changes at {span.id}"
+                )
+            part.merge_record(record)
+            merged.maps = record.get("maps", merged.maps)
+            if video is not None:
+                merge_video_record(video, record)
+        merged.by_event.append(part.totals())
+        total.merge_state(part)
+    return merged
+
+
+def _entry(merged: _Merged, candidate: Candidate, scoring: Scoring) -> dict[str, Any]:
+    total, maps = merged.total, merged.maps
+    overall = total.finish(total.totals())
+    each = [total.finish(sums) for sums in merged.by_event]
+    notes = {
+        "seconds": float(total.seconds / total.windows) if candidate.timed else None,
+        "members": total.members,
+        "withheld_share": float(total.withheld) / int(overall["pixels"]),
+        **candidate.about,
+        "differences": {},
+        "by_lead": {k: v for k, v in total.by_lead().items() if k not in _TOO_LONG_BY_LEAD},
+        "by_event": {key: [scores[key] for scores in each] for key in BY_EVENT},
+        "by_factor": _by_factor(merged),
+        "maps": None
+        if maps is None
+        else dict(zip(MAP_NAMES, maps.astype(float).round(3), strict=True)),
+    }
+    if candidate.unguided:
+        notes["unguided_windows"] = int(total.unguided)
+    if scoring.features and merged.video is not None:
+        notes |= {"fvd": merged.video.distance(), "fvd_network": scoring.features.name}
+    if taken := overall.keys() & notes:
+        raise InputError(f"a score cannot be named {min(taken)}; the results use that name")
+    return overall | notes
+
+
+def _by_factor(merged: _Merged) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for factor in merged.events[0].factors:
+        of_events = np.array([event.factors[factor] for event in merged.events])
+        levels = list(dict.fromkeys(of_events.tolist()))
+        weights = (np.array(levels)[:, None] == of_events).astype(int)
+        columns = merged.weighted(weights) | {
+            "events": weights.sum(1),
+            "windows": weights @ [len(event.spans) for event in merged.events],
+        }
+        table[factor] = {
+            level: {key: values[row] for key, values in columns.items()}
+            for row, level in enumerate(levels)
+        }
+    return table
+
+
+def _protocol(task: Task, tally: Tally) -> dict[str, Any]:
     quantity = task.quantity
     protocol = task.protocol | {
         "units": quantity.units,
@@ -127,76 +200,16 @@ def compile_results(
         "lead_minutes": task.lead_minutes,
         "pixels": "observed at the start and at the lead; a missing forecast counts as 0",
     }
-    return _plain(
-        {
-            "format_version": FORMAT_VERSION,
-            "prediff_version": version("prediff"),
-            "protocol": protocol,
-            "data": task.data
-            | {"checksum": first.digest.hexdigest(), "skipped_windows": first.skipped},
-            "events": [event.id for event in task.events],
-            "windows": windows,
-            "members": members,
-            "seed": seed,
-            "hardware": _hardware(),
-            "axes": {"intervals": INTERVALS, "wavelengths": WAVELENGTHS},
-            "models": models,
-        }
-    )
-
-
-def read_results(path: Path) -> dict[str, Any]:
-    try:
-        results = json.loads(path.read_bytes())
-        stored, _, _ = (
-            results.get("format_version", FORMAT_VERSION),
-            results["protocol"]["name"],
-            results["models"].items(),
-        )
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"{path}: not a results file of prediff evaluate ({error})") from error
-    if stored != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: results format {stored}, but this prediff reads {FORMAT_VERSION}; upgrade it"
-        )
-    return results
-
-
-def _by_factor(task: Task, tally: _Tally) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for factor in task.events[0].factors:
-        levels = list(dict.fromkeys(event.factors[factor] for event in task.events))
-        scores = tally.headlines(
-            np.array([[e.factors[factor] == level for e in task.events] for level in levels], float)
-        )
-        table[factor] = {
-            level: {name: v[row] for name, v in scores.items()} for row, level in enumerate(levels)
-        }
-    return table
-
-
-def _interval(values: np.ndarray) -> np.ndarray | None:
-    defined = values[np.isfinite(values)]
-    return np.quantile(defined, [0.025, 0.975]) if len(defined) else None
-
-
-def _add(sums: Statistics, more: Statistics) -> None:
-    for name, value in more.items():
-        sums[name] = sums.get(name, 0) + value
+    usual = tuple(threshold / quantity.scale for threshold in quantity.thresholds)
+    own = {
+        key: [threshold * quantity.scale for threshold in thresholds]
+        for key, score in tally.score_of.items()
+        if (thresholds := tuple(getattr(score, "thresholds", usual))) != usual
+    }
+    return protocol | ({"own_thresholds": own} if own else {})
 
 
 def _hardware() -> str:
     vectors = torch.backends.cpu.get_cpu_capability()
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return f"{os.cpu_count()} {platform.machine()} cores ({vectors}){gpu}"
-
-
-def _plain(value: Any) -> Any:
-    """As JSON types, with None for what is undefined."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not np.isfinite(value) else value

@@ -1,18 +1,25 @@
 """The published `sevir` and `sevir-lr` protocols."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+import h5py
 import numpy as np
 import xarray as xr
 
 from prediff.data.sevir import vil
-from prediff.data.sevir.archive import LAYOUTS, Layout, SevirArchive, south_up_grid
-from prediff.data.sevir.catalog import SplitName
+from prediff.data.sevir.archive import (
+    LAYOUTS,
+    LOW_RESOLUTION_FRAMES,
+    Layout,
+    SevirArchive,
+    south_up_grid,
+)
+from prediff.data.sevir.catalog import CATALOG, SplitName, read_catalog
 from prediff.errors import InputError
-from prediff.evaluation.task import Event, Quantity, Task
+from prediff.evaluation.task import Event, Frames, Quantity, Span, Task
 from prediff.io.readers.source import reading
 
 VIL = Quantity("VIL / 255", vil.THRESHOLDS, 255, 255, 0, vil.vil_to_rain, vil.rain_to_vil)
@@ -23,8 +30,10 @@ EPOCH = np.datetime64("2000-01-01", "s")  # True times would tell a forecaster w
 
 def sevir_task(paths: Sequence[Path], protocol: str, split: SplitName = "test") -> Task:
     """From a SEVIR folder or its catalogue, or from loose `.npy` sequences of VIL codes."""
-    layout = LAYOUTS[protocol]
-    if all(path.suffix == ".npy" for path in paths):
+    layout, loose = LAYOUTS[protocol], all(path.suffix == ".npy" for path in paths)
+    if loose:
+        if len({path.stem for path in paths}) < len(paths):
+            raise InputError(f"{paths[0]}: two of the sequences have one name; rename one")
         events = [_loose_event(path, layout) for path in paths]
         data = {"name": "loose VIL sequences", "subset": True}
     else:
@@ -35,7 +44,10 @@ def sevir_task(paths: Sequence[Path], protocol: str, split: SplitName = "test") 
             raise InputError(
                 f"{archive.root}: holds no {split} events under data/; see prediff download sevir"
             )
-        events = [_event(each.id, partial(archive.read, each), layout) for each in archive.events]
+        events = [
+            _event(each.id, partial(archive.read, each), layout, each.time.to_datetime64())
+            for each in archive.events
+        ]
         # A shortened catalogue makes a subset too, though all that it lists is there.
         subset = len(layout.starts) * len(events) != PUBLISHED_WINDOWS.get(split)
         data = {
@@ -44,21 +56,40 @@ def sevir_task(paths: Sequence[Path], protocol: str, split: SplitName = "test") 
             "absent_files": archive.absent_files,
         }
     leads = [float(layout.step_minutes * count) for count in range(1, layout.leads + 1)]
-    return Task({"name": protocol, "split": split, **asdict(layout)}, data, VIL, leads, events)
+    settings = {"name": protocol, "split": split, **asdict(layout)}
+    return Task(settings, data, VIL, leads, events, dated=not loose)
 
 
-def _event(name: str, read: Callable[[], np.ndarray], layout: Layout) -> Event:
-    def windows() -> Iterator[tuple[xr.DataArray, np.ndarray]]:
+def stored_protocol(path: Path) -> str | None:
+    """The protocol that fits the files of a SEVIR folder or catalogue; None for any other path."""
+    catalog = path / CATALOG if path.is_dir() else path
+    if catalog.suffix.lower() != ".csv" or not catalog.is_file():
+        return None
+    for name in dict.fromkeys(event.file_name for event in read_catalog(catalog, "all")):
+        if (file := catalog.parent / "data" / name).is_file():
+            with reading(file), h5py.File(file) as stored:
+                return "sevir-lr" if stored["vil"].shape[-1] == LOW_RESOLUTION_FRAMES else "sevir"
+    return "sevir"
+
+
+def _event(
+    name: str, read: Callable[[], np.ndarray], layout: Layout, middle: np.datetime64 = EPOCH
+) -> Event:
+    step, length = np.timedelta64(layout.step_minutes, "m"), layout.context + layout.leads
+
+    def windows(positions: Sequence[int]) -> Frames:
         codes = read()
-        times = EPOCH + np.arange(layout.context) * np.timedelta64(layout.step_minutes, "m")
+        times = EPOCH + np.arange(layout.context) * step
         coords = {"time": times, **south_up_grid(codes.shape[1:], layout.pixel_km).coords}
-        for window in layout.windows():
+        for first in positions:
             past, future = map(
-                vil.decode, np.split(codes[window.start : window.stop], [layout.context])
+                vil.decode, np.split(codes[first : first + length], [layout.context])
             )
             yield xr.DataArray(past, coords, ("time", "y", "x")), future
 
-    return Event(name, [f"{name}_{start:02d}" for start in layout.starts], windows)
+    frames = np.array([0, layout.context - 1, length - 1]) - (layout.starts[-1] + length) // 2
+    spans = [Span(f"{name}_{s:02d}", s, *(middle + (s + frames) * step)) for s in layout.starts]
+    return Event(name, spans, windows)
 
 
 def _loose_event(path: Path, layout: Layout) -> Event:

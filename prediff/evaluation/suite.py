@@ -1,18 +1,17 @@
 """The `storms-1` suite: simulated storms that only the holder of a secret seed can draw."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from typing import Any
 
 import cv2
 import numpy as np
-import xarray as xr
 
 from prediff.data.simulator import simulate_storm
 from prediff.evaluation.radar import CONTEXT_FRAMES, RAIN
-from prediff.evaluation.task import Event, Task
+from prediff.evaluation.task import Event, Frames, Span, Task
 
 SUITE = "storms-1"
 LEADS, STEP_MINUTES, GAP_SHARE = 6, 10, 0.1
@@ -27,17 +26,18 @@ FACTORS: dict[str, dict[str, dict[str, Any]]] = {
 
 def suite_task(secret: str) -> Task:
     """One storm for each combination of the factors. The secret is recorded nowhere."""
-    events = []
+    events, times = [], np.array([1 - CONTEXT_FRAMES, 0, LEADS], f"datetime64[{STEP_MINUTES}m]")
     for levels in product(*FACTORS.values()):
         factors, name = dict(zip(FACTORS, levels, strict=True)), "_".join(levels).replace(" ", "")
         seed = int.from_bytes(hashlib.sha256(f"{secret}/{name}".encode()).digest())
-        events.append(Event(name, [name], partial(_draw, seed, factors), factors))
+        events.append(Event(name, [Span(name, 0, *times)], partial(_draw, seed, factors), factors))
     protocol = {"name": SUITE, "context_frames": CONTEXT_FRAMES, "lead": LEADS * STEP_MINUTES}
     leads = [float(STEP_MINUTES * count) for count in range(1, LEADS + 1)]
-    return Task(protocol, {"name": "simulated storms", "subset": False}, RAIN, leads, events)
+    data = {"name": "simulated storms", "subset": False}
+    return Task(protocol, data, RAIN, leads, events, dated=False)
 
 
-def _draw(seed: int, factors: dict[str, str]) -> Iterator[tuple[xr.DataArray, np.ndarray]]:
+def _draw(seed: int, factors: dict[str, str], positions: Sequence[int]) -> Frames:
     rng = np.random.default_rng([seed, 1])
     wind = rng.uniform(15, 50) * np.exp(2j * np.pi * rng.random())
     settings = {

@@ -1,121 +1,155 @@
-"""Entries of results files as pictures: one model in full, or several side by side."""
+"""Small plots of the scores in results files, one figure each, so that a page can reflow them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import PowerNorm
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import PowerNorm, to_hex
 from matplotlib.figure import Figure
 
-from prediff.plots.maps import NO_COVERAGE
-
+Json = dict[str, Any]
+Plots = Iterator[tuple[str, Figure]]
 RELIABLE_PIXELS = 100  # Probabilities issued less often than this are too noisy to show.
-ACCURACY_LABELS = "Accuracy plot", "central interval", "share of observations inside"
-RELIABILITY_LABELS = "forecast probability", "observed frequency"
+MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}
 MAP_TITLES = {
     "context": "Last context frame",
     "truth": "Truth, last lead",
+    "member": "One member",
     "mean": "Ensemble mean",
     "spread": "Spread",
 }
 
 
-def draw_scorecard(results: dict[str, Any], model: dict[str, Any]) -> Figure:
-    protocol, axes = results["protocol"], results["axes"]
-    figure = Figure((13, 9.5), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 1)).flat
-    crps, csi, spectrum, accuracy, reliability, ranks = top.subplots(2, 3).flat
-
-    for panel, key, title in (
-        (crps, "crps", f"CRPS ({protocol['units']})"),
-        (csi, "csi_mean", "CSI-M"),
-    ):
-        panel.plot(protocol["lead_minutes"], _floats(model["by_lead"][key]), marker="o")
-        panel.set(title=f"{title} by lead", xlabel="lead (min)")
-        panel.set_ylim(bottom=0)
-
-    for key, label in (("spectrum_observed", "observed"), ("spectrum", "members")):
-        power = _floats(model["by_lead"][key][-1])
-        spectrum.plot(
-            np.array(axes["wavelengths"])[power > 0], power[power > 0], marker=".", label=label
-        )
-    spectrum.set(
-        title="Spectrum at the last lead",
-        xlabel="wavelength (pixels)",
-        ylabel="variance in the band",
-    )
-    if np.nansum(power) > 0:
-        spectrum.set(xscale="log", yscale="log")
-    spectrum.legend()
-
-    _diagonal(accuracy, *ACCURACY_LABELS)
-    accuracy.plot(axes["intervals"], _floats(model["coverage"]), marker="o")
-
-    _diagonal(reliability, "Reliability", *RELIABILITY_LABELS)
-    for threshold, shares, counts in zip(
-        protocol["thresholds"], model["reliability"], model["reliability_count"], strict=True
-    ):
-        _reliability(reliability, shares, counts, label=f"≥ {threshold:g}")
-    reliability.legend(fontsize=8)
-
-    histogram = _floats(model["rank_histogram"])
-    ranks.bar(np.arange(len(histogram)), histogram)
-    ranks.axhline(1 / len(histogram), color="grey", linestyle="--")
-    ranks.locator_params(axis="x", integer=True)
-    ranks.set(title="Rank histogram", xlabel="members below the observation")
-
-    if model["maps"]:
-        maps = {title: _floats(model["maps"][key]) for key, title in MAP_TITLES.items()}
-        observed = np.nan_to_num(list(maps.values())[:2])  # One scale for all models.
-        norm = PowerNorm(0.5, 0, max(float(np.quantile(observed, 0.999)), 1e-3))
-        panels = bottom.subplots(1, len(maps))
-        for panel, (title, field) in zip(panels, maps.items(), strict=True):
-            image = panel.imshow(
-                field, cmap=colormaps["YlGnBu"].with_extremes(bad=NO_COVERAGE), norm=norm
-            )
-            panel.set(title=title, xticks=[], yticks=[])
-        bottom.colorbar(image, ax=panels, label=protocol["units"], extend="max")
-    return figure
+def line_style(index: int) -> tuple[str, str]:
+    """The colour and marker of the model at this place on a board."""
+    return to_hex(f"C{index % 10}"), list(MARKERS)[index // 10 % len(MARKERS)]
 
 
-def draw_comparison(entries: Sequence[tuple[str, dict[str, Any], dict[str, Any]]]) -> Figure:
-    """From each model's name, results file and scores, all of one protocol."""
-    protocol = entries[0][1]["protocol"]
-    figure, level = Figure((13, 4.8), layout="constrained"), 1
-    crps, accuracy, reliability = figure.subplots(1, 3)
-    crps.set(title=f"CRPS ({protocol['units']}) by lead", xlabel="lead (min)")
-    _diagonal(accuracy, *ACCURACY_LABELS)
-    title = f"Reliability at {protocol['thresholds'][level]:g}"
-    _diagonal(reliability, title, *RELIABILITY_LABELS)
-    for index, (name, results, model) in enumerate(entries):
-        colour = f"C{index}"
-        label = name.replace("$", r"\$")
-        crps.plot(
-            protocol["lead_minutes"],
-            _floats(model["by_lead"]["crps"]),
-            ".-",
-            color=colour,
-            label=f" {label}",
-        )
-        accuracy.plot(results["axes"]["intervals"], _floats(model["coverage"]), ".-", color=colour)
-        if len(model["rank_histogram"]) > 2:
-            shares, counts = model["reliability"][level], model["reliability_count"][level]
-            _reliability(reliability, shares, counts, color=colour)
-    crps.set_ylim(bottom=0)
-    figure.legend(loc="outside lower center", ncols=min(len(entries), 5))
-    return figure
+def comparison_plots(results: Json, models: Sequence[tuple[int, Json]]) -> Plots:
+    """Titles and figures with a line for each model, given as its place and its scores."""
+    protocol = results["protocol"]
+    styled = [(dict(zip(("color", "marker"), line_style(i), strict=True)), m) for i, m in models]
+    for key, label in (("crps_plain", f"Plain CRPS ({protocol['units']})"), ("csi_mean", "CSI-M")):
+        yield _by_lead(protocol, label, [(model["by_lead"][key], style) for style, model in styled])
+    if ensembles := [(style, model) for style, model in styled if model["members"] > 1]:
+        yield _accuracy(results, [(model, style) for style, model in ensembles])
+        level = min(1, len(ensembles[0][1]["reliability"]) - 1)
+        title = f"Reliability at {_threshold_labels(protocol)[level]}"
+        yield _reliability(title, [(model, level, style) for style, model in ensembles])
 
 
-def _reliability(axes: Axes, shares: list[Any], counts: list[int], **style: Any) -> None:
-    enough = np.array(counts) >= RELIABLE_PIXELS
-    axes.plot(np.linspace(0, 1, len(counts))[enough], _floats(shares)[enough], marker=".", **style)
+def model_plots(results: Json, model: Json) -> Plots:
+    """Titles and figures of one model's scores."""
+    protocol, by_lead = results["protocol"], model["by_lead"]
+    kinds = {"crps_plain": "plain"} | ({"crps": "fair"} if model["members"] > 1 else {})
+    pools = {"csi_mean": "pixels"} | {f"csi_mean_pool{n}": f"{n}x{n} maxima" for n in (4, 16)}
+    for label, names in ((f"CRPS ({protocol['units']})", kinds), ("CSI-M", pools)):
+        yield _by_lead(protocol, label, [(by_lead[k], {"label": v}) for k, v in names.items()])
+    yield _spectrum(results, by_lead)
+    if model["members"] > 1:
+        yield _accuracy(results, [(model, {})])
+        labels = enumerate(_threshold_labels(protocol))
+        yield _reliability("Reliability", [(model, i, {"label": text}) for i, text in labels])
+        yield _rank_histogram(_floats(model["rank_histogram"]))
 
 
-def _diagonal(axes: Axes, title: str, across: str, up: str) -> None:
-    axes.plot([0, 1], [0, 1], color="grey", linestyle="--")
-    axes.set(title=title, xlabel=across, ylabel=up)
+def example_maps(maps: Json, units: str) -> tuple[dict[str, np.ndarray], Figure]:
+    """Each map's RGBA bytes (y, x, 4) by its title, and their colour bar."""
+    observed = np.nan_to_num(_floats([maps["context"], maps["truth"]]))  # One scale for all models.
+    norm = PowerNorm(0.5, 0, max(float(np.quantile(observed, 0.999)), 1e-3), clip=False)
+    colours = ScalarMappable(norm, colormaps["YlGnBu"].with_extremes(bad="#c8c8c8"))
+    images = {
+        title: colours.to_rgba(np.ma.masked_invalid(_floats(maps[key])), bytes=True)
+        for key, title in MAP_TITLES.items()
+        if key in maps
+    }
+    figure = Figure((3.6, 0.7))
+    axes = figure.add_axes((0.04, 0.68, 0.92, 0.25))
+    figure.colorbar(colours, axes, orientation="horizontal", extend="max", label=units)
+    return images, figure
+
+
+def _by_lead(protocol: Json, label: str, lines: list[tuple[Any, Json]]) -> tuple[str, Figure]:
+    name = label.partition(" (")[0]
+    axes = _axes(f"{name} by lead", "Lead (min)", label if label != name else f"{name} (0 to 1)")
+    for values, style in lines:
+        axes.plot(protocol["lead_minutes"], _floats(values), **_line(style))
+    axes.set_ylim(bottom=0)
+    return _finished(axes)
+
+
+def _spectrum(results: Json, by_lead: Json) -> tuple[str, Figure]:
+    units = results["protocol"]["units"]
+    axes = _axes("Spectrum at the last lead", "Wavelength (pixels)", f"Variance (({units})²)")
+    wavelengths = np.array(results["axes"]["wavelengths"])
+    for key, label in (("spectrum", "members"), ("spectrum_observed", "observed")):
+        power = _floats(by_lead[key][-1])
+        if (power > 0).any():
+            axes.loglog(wavelengths[power > 0], power[power > 0], **_line({"label": label}))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+    axes.set_xticks([2, 8, 32, 128])
+    axes.minorticks_off()
+    return _finished(axes)
+
+
+def _accuracy(results: Json, lines: list[tuple[Json, Json]]) -> tuple[str, Figure]:
+    axes = _diagonal("Accuracy plot", "Central interval (%)", "Observations inside (%)")
+    intervals = 100 * _floats(results["axes"]["intervals"])
+    for model, style in lines:
+        axes.plot(intervals, 100 * _floats(model["coverage"]), **_line(style))
+    return _finished(axes)
+
+
+def _reliability(title: str, lines: list[tuple[Json, int, Json]]) -> tuple[str, Figure]:
+    axes = _diagonal(title, "Forecast probability (%)", "Observed frequency (%)")
+    for model, level, style in lines:
+        enough = _floats(model["reliability_count"][level]) >= RELIABLE_PIXELS
+        shares = 100 * _floats(model["reliability"][level])
+        axes.plot(np.linspace(0, 100, len(shares))[enough], shares[enough], **_line(style))
+    return _finished(axes)
+
+
+def _rank_histogram(shares: np.ndarray) -> tuple[str, Figure]:
+    axes = _axes("Rank histogram", "Members below the observation (count)", "Pixels (%)")
+    axes.stairs(100 * np.nan_to_num(shares), np.arange(len(shares) + 1) - 0.5, fill=True)
+    axes.axhline(100 / len(shares), color="grey", linestyle="--")
+    axes.locator_params(axis="x", integer=True)
+    return _finished(axes)
+
+
+def _threshold_labels(protocol: Json) -> list[str]:
+    thresholds = protocol.get("own_thresholds", {}).get("reliability", protocol["thresholds"])
+    form = "VIL code {:g}" if protocol["units"].startswith("VIL") else "{:g} " + protocol["units"]
+    return [form.format(threshold) for threshold in thresholds]
+
+
+def _diagonal(title: str, across: str, up: str) -> Axes:
+    axes = _axes(title, across, up)
+    axes.plot([0, 100], [0, 100], color="grey", linestyle="--", linewidth=1)
+    return axes
+
+
+def _axes(title: str, across: str, up: str) -> Axes:
+    # Fixed margins take a third of the time of a layout engine.
+    axes = Figure((3.8, 3.0)).add_axes((0.2, 0.17, 0.76, 0.72), xlabel=across, ylabel=up)
+    axes.set_title(title, fontsize=11, y=1)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _finished(axes: Axes) -> tuple[str, Figure]:
+    if len(axes.get_legend_handles_labels()[0]) > 1:
+        axes.legend(fontsize=8, frameon=False)
+    figure: Any = axes.figure
+    return axes.get_title(), figure
+
+
+def _line(style: Json) -> Json:
+    return {"marker": "o", "markersize": 3.5} | style
 
 
 def _floats(values: list[Any]) -> np.ndarray:

@@ -5,14 +5,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xarray as xr
+from typer.testing import CliRunner
 
 import prediff
 from prediff import InputError
+from prediff.cli import app
 from prediff.data.sevir import vil
 from prediff.data.sevir.archive import SevirArchive
 from prediff.data.sevir.catalog import read_catalog
-from prediff.evaluation.candidates import load_candidate
-from prediff.evaluation.evaluator import evaluate
+from prediff.evaluation.api import evaluate
+from prediff.evaluation.candidates import load_candidates
 from prediff.evaluation.sevir import VIL, sevir_task
 from prediff.models.folder import load_model
 
@@ -69,8 +72,11 @@ def root(tmp_path, events):
 )
 def test_persistence_matches_a_brute_force_computation(tmp_path, events, protocol, ready):
     stored = low_resolution(events) if ready else events
-    task = sevir_task([write_archive(tmp_path, stored, with_ids=not ready)], protocol)
-    results = evaluate(task, [load_candidate("persistence", VIL)], tmp_path / "r.json")
+    root = write_archive(tmp_path, stored, with_ids=not ready)
+    named = None if ready or protocol == "sevir" else protocol  # Otherwise the files tell.
+    evaluate(root, "persistence", protocol=named, output=tmp_path / "r.json")
+    results = json.loads((tmp_path / "r.json").read_text())
+    assert results["protocol"]["name"] == protocol
 
     source, context, leads = (
         (events, 13, 12) if protocol == "sevir" else (low_resolution(events), 7, 6)
@@ -95,6 +101,49 @@ def test_persistence_matches_a_brute_force_computation(tmp_path, events, protoco
             for t in vil.THRESHOLDS
         ]
         assert scores[key] == pytest.approx(np.mean(csi), rel=1e-12)
+
+
+@pytest.mark.parametrize("protocol", ["sevir", "sevir-lr"])
+def test_no_context_that_is_handed_out_holds_a_frame_that_is_scored(root, tmp_path, protocol):
+    arguments = ["evaluate", str(root), "--protocol", protocol, "--contexts", "-o", str(tmp_path)]
+    CliRunner().invoke(app, arguments, catch_exceptions=False)
+    handed_out = sorted(tmp_path.glob("*.nc"))
+    assert [path.stem for path in handed_out] == ["R5_00", "S1_00", "S3_00"]
+    frames = {frame.tobytes() for path in handed_out for frame in xr.load_dataarray(path).values}
+    task = sevir_task([root], protocol)
+    revealed = {
+        window.id
+        for event in task.events
+        for window in event.windows()
+        if any(frame.tobytes() in frames for frame in window.truth)
+    }
+    assert not revealed
+
+
+@pytest.mark.parametrize("units", ["", "mm/h", "kg m-2"])
+def test_saved_netcdf_is_scored_as_codes_and_each_file_is_read_once(
+    root, tmp_path, monkeypatch, units
+):
+    for event in sevir_task([root], "sevir").events:
+        for window in event.windows():
+            times = window.context.time.values[-1] + window.step * np.arange(1, 13)
+            codes = window.context[[-1] * 12].assign_coords(time=times)
+            mass = np.exp((codes - 83.9) / 38.9).where(codes > 18, np.maximum(codes - 2, 0) / 90.66)
+            field = {"": codes, "mm/h": vil.vil_to_rain(codes), "kg m-2": mass}[units]
+            field.assign_attrs(units=units).to_netcdf(tmp_path / f"{window.id}.nc")
+    opened, open_dataset = [], xr.open_dataset
+    monkeypatch.setattr(xr, "open_dataset", lambda path: opened.append(path) or open_dataset(path))
+    scores = evaluate(root, "persistence", forecasts=tmp_path, windows="all")
+    still, saved = scores["crps"].values
+    # In kg/m2 the lowest codes are all 0.
+    assert saved == pytest.approx(still, rel=0.02 if units == "kg m-2" else 1e-6)
+    assert len(opened) == len(set(opened)) == scores.windows == 9
+
+
+def test_sevir_is_restricted_to_dates_by_the_catalogue(root):
+    scores = evaluate(root, "persistence", dates=["2019-07-13", "2019-09-04"])
+    # R5 is centred on 00:55, so its first two windows begin on the day before.
+    assert (scores["event"].values.tolist(), scores.windows) == (["S1", "R5"], 4)
 
 
 def test_every_code_survives_the_mapping_to_rain():
@@ -152,11 +201,19 @@ def test_the_real_catalogue_gives_the_known_counts(real_data):
     assert read_catalog(excel, "all") == read_catalog(clean, "all")
 
 
-def test_the_default_model_runs_on_real_vil_and_is_labelled(real_data, command, tmp_path):
+def test_the_default_model_runs_on_real_vil_and_is_labelled(real_data, tmp_path):
     files = sorted(real_data.glob("sevir/vil_*.npy"))
-    result = command(
-        "evaluate", *files, "--protocol", "sevir", "--members", 4, "-o", tmp_path / "r.json"
-    )
+    arguments = [
+        "evaluate",
+        *files,
+        "--protocol",
+        "sevir",
+        "--members",
+        4,
+        "-o",
+        tmp_path / "r.json",
+    ]
+    result = CliRunner().invoke(app, list(map(str, arguments)))
     assert "default (not trained on SEVIR)" in result.stdout, result.stderr
     assert "subset" in result.stdout
     models = json.loads((tmp_path / "r.json").read_text())["models"]
@@ -174,4 +231,4 @@ def test_the_same_windows_serve_training(root, events, tmp_path):
     )
     prediff.train(config, root, tmp_path / "model")
     assert "validation_loss" in load_model(tmp_path / "model")[1].training["stages"]["denoiser"]
-    assert "note" not in load_candidate(str(tmp_path / "model"), VIL).about
+    assert "note" not in load_candidates(tmp_path / "model", VIL)[0].about

@@ -1,227 +1,240 @@
+"""`prediff.evaluate`, and the rules that make scores comparable."""
+
 import json
-from dataclasses import replace
+import random
+import sys
 
 import numpy as np
 import pytest
+import torch
 
 import prediff
 from prediff import InputError
-from prediff.evaluation.candidates import Candidate, load_candidate, saved_forecasts
-from prediff.evaluation.evaluator import evaluate
-from prediff.evaluation.leaderboard.page import write_leaderboard
-from prediff.evaluation.radar import RAIN, radar_task
+from prediff.errors import UnmetRequest
+from prediff.evaluation.api import evaluate
+from prediff.evaluation.ranking import read_boards
 from prediff.evaluation.suite import suite_task
-
-NOISY = """
-import numpy as np
-
-def forecast(context, leads, members, seed):
-    factors = np.random.default_rng(seed).lognormal(0, 1, (members, leads, *context.shape[1:]))
-    return context.values[-1] * factors
-"""
+from prediff.verification import Contingency, frechet_distance
 
 
-@pytest.fixture(scope="module")
-def radar(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("radar")
-    for seed, step in enumerate((10, 10, 5)):
-        storm = prediff.simulate_storm(
-            seed, shape=(40, 48), frames=20, step_minutes=step, wet_share=0.6
-        )
-        storm[:, :5, :7] = np.nan
-        storm = storm.assign_coords(time=storm.time + np.timedelta64(seed, "D"))
-        storm[:, :: -1 if seed else 1].to_netcdf(folder / f"storm{seed}.nc")
-    return folder
+def still(context, leads, members, seed):
+    return np.repeat(context.values[-1:], leads, axis=0)
 
 
-@pytest.fixture
-def task(radar):
-    return radar_task([radar], starts=2)
+def noisy(context, leads, members, seed):
+    shape = (members, leads, *context.shape[1:])
+    return context.values[-1] * np.random.default_rng(seed).lognormal(0, 0.5, shape)
 
 
-def named(name, predict):
-    return Candidate(name, predict, {"model": name})
+def changed(change, model=still):
+    return lambda *arguments, **named: change(model(*arguments, **named))
 
 
-def persist(request):
-    return np.repeat(request.context.values[-1:], request.leads, axis=0)
-
-
-def scores_of(results):
-    return {name: scores | {"seconds": None} for name, scores in results["models"].items()}
-
-
-def test_radar_scores_match_a_direct_computation(radar, task, tmp_path):
-    results = evaluate(task, [load_candidate("persistence", RAIN)], tmp_path / "r.json")
+def test_radar_scores_match_a_direct_computation(radar, tmp_path):
+    scores = evaluate(radar, "persistence", starts=2, output=tmp_path / "r.json").squeeze("model")
     errors = []
     for seed, starts, leads in ((0, (6, 10), 6), (1, (6, 10), 6), (2, (4, 6), 12)):
         frames = prediff.open_radar(radar / f"storm{seed}.nc").values
         errors += [frames[start] - frames[start + 1 : start + 1 + leads] for start in starts]
-    scores = results["models"]["persistence"]
-    assert results == json.loads((tmp_path / "r.json").read_text())
-    assert (results["windows"], results["protocol"]["lead_minutes"]) == (
-        6,
-        [10, 20, 30, 40, 50, 60],
-    )
     assert scores["crps"] == pytest.approx(np.nanmean(np.abs(np.concatenate(errors))), rel=1e-5)
-    assert scores["by_lead"]["pixels"] == [8 * (40 * 48 - 35)] * 6
-    assert scores["intervals"]["crps"][0] < scores["crps"] < scores["intervals"]["crps"][1]
-    assert scores["coverage_90"] is None
-
-
-def test_nan_gains_nothing_and_a_model_cannot_touch_the_data(task, tmp_path):
-    def vandal(request):
-        request.context.values[:] = np.nan
-        return persist(request)
-
-    entered = [
-        named("nan", vandal),
-        named("dry", lambda r: 0 * persist(r)),
-        named("still", persist),
-    ]
-    models = evaluate(task, entered, tmp_path / "r.json")["models"]
-    assert models["nan"]["crps"] == models["dry"]["crps"] > 0
-    assert models["nan"]["pixels"] == models["still"]["pixels"]
-    assert (models["nan"]["withheld_share"], models["still"]["withheld_share"]) == (1, 0)
-    assert models["nan"]["differences"]["dry"]["crps"] == [0, 0]
-
-
-def test_differences_are_paired(task, tmp_path):
-    entered = [named("still", persist), named("wetter", lambda r: persist(r) + 0.25)]
-    wetter = evaluate(task, entered, tmp_path / "r.json")["models"]["wetter"]
-    assert wetter["differences"]["still"]["mean_error"] == pytest.approx([0.25, 0.25], rel=1e-4)
-    assert np.ptp(wetter["intervals"]["mean_error"]) > 0.01
-
-
-def test_an_interrupted_run_resumes_but_not_on_changed_data(task, tmp_path):
-    asked = []
-
-    def unreliable(request):
-        asked.append(request.window_id)
-        if len(asked) == 4:
-            raise KeyboardInterrupt
-        return persist(request)
-
-    with pytest.raises(KeyboardInterrupt):
-        evaluate(task, [named("m", unreliable)], tmp_path / "r.json")
-    first = task.events[0]
-    doubled = replace(first, read=lambda: ((past, 2 * truth) for past, truth in first.read()))
-    changed = replace(task, events=[doubled, *task.events[1:]])
-    resumed = evaluate(changed, [named("m", unreliable)], tmp_path / "r.json")
-    assert asked[4:] == task.window_ids[:2] + task.window_ids[3:]
-    assert scores_of(resumed) == scores_of(
-        evaluate(changed, [named("m", persist)], tmp_path / "r.json")
+    assert (scores.windows, scores.events, scores["crps"].units) == (6, 3, "mm/h")
+    assert scores["pixels_by_lead"].to_series().to_dict() == dict.fromkeys(
+        range(10, 70, 10), 8 * (40 * 48 - 35)
     )
-    assert [path.name for path in tmp_path.iterdir()] == ["r.json"]
+    stored = json.loads((tmp_path / "r.json").read_text())["models"]["persistence"]
+    assert (stored["crps"], stored["csi"][1]) == (scores["crps"], scores["csi"].sel(threshold=1))
+    assert stored["coverage_90"] is None
 
 
-def test_saved_forecasts_score_as_the_model_that_made_them(task, tmp_path):
-    for folder in ("arrays", "netcdf"):
-        (tmp_path / folder).mkdir()
-    for number, window in enumerate(window for event in task.events for window in event.windows()):
-        np.save(
-            tmp_path / f"arrays/{window.id}.npy", [window.context.values[-1]] * len(window.truth)
-        )
-        prediff.load_forecaster("persistence").stream(window.context[:, ::-1]).to_netcdf(
-            tmp_path / f"netcdf/{number}.nc"
-        )
-    entered = [
-        named("still", persist),
-        *(saved_forecasts(tmp_path / f) for f in ("arrays", "netcdf")),
-    ]
-    models = evaluate(task, entered, tmp_path / "r.json")["models"]
-    assert models["arrays"]["crps"] == models["still"]["crps"]
-    assert models["netcdf"]["crps"] == pytest.approx(models["still"]["crps"], rel=0.01)
-    (tmp_path / "netcdf/0.nc").unlink()
-    with pytest.raises(InputError, match="0 forecasts fit storm0_"):
-        evaluate(task, [saved_forecasts(tmp_path / "netcdf")], tmp_path / "r.json")
+def test_loaded_models_functions_and_own_scores_come_back_labelled(storms, model):
+    def best_error(members, truth):
+        return np.abs(members - truth).min(0)
 
-
-def test_a_forecast_of_the_wrong_shape_is_refused(task, tmp_path):
-    with pytest.raises(InputError, match=r"shaped \(4, 40, 48\)"):
-        evaluate(task, [named("m", lambda request: request.context)], tmp_path / "r.json")
-
-
-def test_two_processes_give_identical_scores(radar, command, tmp_path, launch_two):
-    (tmp_path / "noisy.py").write_text(NOISY)
-    arguments = (
-        "evaluate",
-        radar,
-        "--model",
-        "noisy:forecast",
-        "--model",
-        "extrapolation",
-        "--limit",
-        8,
+    models = {"ours": model, "noisy": noisy, "still": prediff.load_forecaster("persistence")}
+    before = sys.path.copy(), random.getstate(), np.random.get_state()[1], torch.get_rng_state()
+    scores = evaluate(
+        storms[:2], models, members=4, lead=20, scores=[best_error, Contingency((2,))]
     )
-    assert "| noisy:forecast" in command(*arguments, "-o", "one.json", cwd=tmp_path).stdout
-    assert (
-        launch_two("-m", "prediff", *arguments, "-o", "two.json", cwd=tmp_path).count("| Model")
-        == 1
+    after = sys.path, random.getstate(), np.random.get_state()[1], torch.get_rng_state()
+    np.testing.assert_equal([*before[:3], before[3].numpy()], [*after[:3], after[3].numpy()])
+
+    assert scores["members"].to_series().to_dict() == {"ours": 4, "noisy": 4, "still": 1}
+    assert scores["best_error"].sel(model="still") == pytest.approx(scores["mae"][2].item())
+    assert (scores["best_error"] < scores["mae_members"])[:2].all()
+    forecast, truth = (
+        np.array([s[frames] >= 2 for s in storms[:2]]) for frames in ([3, 3], [4, 5])
     )
-    one, two = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("one", "two"))
-    assert (one["windows"], one["data"]["subset"]) == (8, True)
-    assert scores_of(one) == scores_of(two)
+    csi = scores["csi"].sel(model="still").dropna("threshold")
+    assert csi.to_series().to_dict() == {2: (forecast & truth).sum() / (forecast | truth).sum()}
+    assert scores["brier"].dropna("threshold")["threshold"].values.tolist() == [0.1, 1, 5, 10]
+    assert scores["rank_histogram"].count("rank").values.tolist() == [5, 5, 2]
 
 
-def test_metrics_add_across_processes(tmp_path, launch_two):
-    (tmp_path / "sharded.py").write_text(
-        "import torch.distributed as dist\n"
-        "from prediff.verification import Crps, EnsembleMetric\n"
-        "dist.init_process_group('gloo')\n"
-        "metric = EnsembleMetric([Crps()], 1, 1)\n"
-        "for error in [[1, 2], [9]][dist.get_rank()]:\n"
-        "    metric.update([[[[error]]]], [[[0]]])\n"
-        'print(f\'<{metric.compute()["crps"]} {metric.by_lead()["crps"]}>\')\n'
-        "dist.destroy_process_group()\n"
+def test_nan_gains_nothing_and_a_model_cannot_touch_the_data(storms):
+    def vandal(context, **request):
+        context.values[:] = np.nan
+        return still(context, **request)
+
+    masked = changed(lambda rain: np.ma.masked_array(rain, True))
+    models = {"nan": vandal, "masked": masked, "dry": changed(np.zeros_like), "still": still}
+    scores = evaluate(storms[:1], models, lead=20)
+    assert scores["crps"][0] == scores["crps"][1] == scores["crps"][2] != scores["crps"][3]
+    assert (scores["pixels"] == 2 * 16 * 20).all()
+    assert scores["withheld_share"].values.tolist() == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("outlier", [500, 1e12, 1e38])
+def test_no_outlier_improves_a_rank(storms, tmp_path, outlier):
+    def spoil(members):
+        members[0] = outlier
+        return members
+
+    models = {
+        "honest": noisy,
+        "dry and outlier": changed(lambda members: spoil(0 * members), noisy),
+        "with outlier": changed(spoil, noisy),
+    }
+    scores = evaluate(storms[:1], models, members=2, lead=20, output=tmp_path / "r.json")
+    assert scores["crps"][1] == 0  # which is why the fair CRPS ranks nothing
+    assert read_boards([tmp_path / "r.json"])[0].entries[0].name == "honest"
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (np.zeros((2, 2, 16, 20)), "has 2 members; it must have the 20"),
+        (np.zeros((0, 2, 16, 20)), "has 0 members"),
+        (np.zeros((4, 16, 20)), r"shaped \(4, 16, 20\)"),
+        (None, r"shaped \(\)"),
+        ({"rain": 1}, "gave a dict"),
+    ],
+)
+def test_a_forecast_that_cannot_be_compared_is_refused(storms, answer, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(storms[:1], changed(lambda _: answer), lead=20)
+
+
+def test_differences_are_paired_and_intervals_need_enough_events(storms):
+    models = {"still": still, "wetter": changed(lambda rain: rain + 0.25)}
+    scores = evaluate(storms, models, lead=20).sel(model="wetter", other="still")
+    np.testing.assert_allclose(scores["mean_error_difference_interval"], 0.25, rtol=1e-4)
+    assert np.ptp(scores["mean_error_interval"].values) > 0.01
+    assert scores["crps_interval"][0] < scores["crps"] < scores["crps_interval"][1]
+
+    # An event with nothing to score is no event.
+    few = evaluate(
+        [*storms[:7], storms[7].where(storms[7].time < storms[7].time[4])], models, lead=20
     )
-    assert launch_two("sharded.py", cwd=tmp_path).count("<4.0 [4.]>") == 2
+    assert (few.events, few.windows) == (7, 7)
+    assert few["crps_interval"].isnull().all()
+    assert few["crps_difference_interval"].isnull().all()
 
 
-def test_steps_is_a_forecaster_like_any_other(tmp_path):
+def test_dates_keep_every_frame_of_other_days_out(storms):
+    storm = prediff.simulate_storm(0, shape=(16, 20), frames=16, step_minutes=10)
+    times = np.datetime64("2024-05-01T22:40") + np.arange(16) * np.timedelta64(10, "m")
+    seen = []
+
+    def spy(context, **request):
+        seen.append(str(context.time.values[-1])[:16])
+        return still(context, **request)
+
+    for day in ("2024-05-01", times[-1].astype("datetime64[D]").item()):
+        evaluate(storm.assign_coords(time=times), spy, lead=20, dates=[day])
+    assert seen == [f"2024-05-01T23:{m}0" for m in "123"] + [f"2024-05-02T00:{m}0" for m in "345"]
+    with pytest.raises(InputError, match="on the given dates"):
+        evaluate(storm, still, lead=20, dates="1999-01-01")
+
+
+def test_a_model_on_its_training_dates_is_warned_of_and_labelled(radar, caplog):
+    learnt = prediff.load_forecaster("persistence")
+    learnt.training_dates = {"2024-05-02", "2020-01-01"}
+    clean = evaluate(radar, learnt, starts=1, dates="2024-05-01")
+    assert (clean["note"].item(), caplog.text) == ("", "")
+    assert evaluate(radar, learnt, starts=1)["note"].item() == "trained on 1 of the 3 dates"
+    assert "persistence was trained on 1 of the 3 dates (2024-05-02)" in caplog.text
+
+
+def test_guided_members_are_scored_beside_the_unguided(model, monkeypatch):
+    storm = prediff.simulate_storm(1, shape=(48, 48), frames=6, step_minutes=10, wet_share=0.8)
+    target = 1.5 * float(storm[3].mean())
+    options = {"members": 2, "lead": 20, "guidance": prediff.MeanIntensity(target)}
+    scores = evaluate(storm, [model, "persistence"], **options)
+    assert scores["model"].values.tolist() == ["default", "persistence", "default guided"]
+    assert scores["mean_error"][2] + storm[4:].mean() == pytest.approx(target, rel=0.05)
+    assert scores["unguided_windows"][2] == 0
+
+    def out_of_reach(*arguments, **named):
+        raise UnmetRequest("the sky is dry")
+
+    monkeypatch.setattr(type(model), "forecast", out_of_reach)
+    scores = evaluate(storm, model, **options)
+    assert (scores["unguided_windows"][1], scores["crps"][1]) == (1, scores["crps"][0])
+
+
+def test_the_video_distance_pools_every_window(storms):
+    def network(videos):
+        return videos.mean((2, 3))
+
+    scores = evaluate(storms[:4], still, lead=20, fvd=network)
+    means = np.array([storm.where(storm >= 0.1, 0).mean(("y", "x")) for storm in storms[:4]])
+    assert scores["fvd"].item() == pytest.approx(
+        frechet_distance(means[:, [3, 3]], means[:, 4:]), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"data": np.zeros((9, 8, 8))}, "data must be paths, or xarray objects .* not ndarray"),
+        ({"data": "nowhere"}, "nowhere: no such file"),
+        ({"models": 3}, "a model must be a name.* not int"),
+        ({"models": {}}, "no model"),
+        ({"models": [still, still]}, "same name"),
+        ({"models": lambda context: context}, r"function of \(context, leads, members, seed\)"),
+        ({"models": "no_such_module:forecast"}, "cannot be imported"),
+        ({"members": "20"}, "members must be a whole number"),
+        ({"seed": 1.5}, "seed must be a whole number"),
+        ({"lead": "1h"}, "lead must be above 0"),
+        ({"starts": 0}, "starts must be"),
+        ({"protocol": "sevir_lr"}, "did you mean sevir-lr"),
+        ({"dates": ["May"]}, "not a date"),
+        ({"scores": ["crps"]}, "'crps' is no score"),
+        ({"scores": {"crps": lambda members, truth: 0}}, "both give crps"),
+        ({"scores": {"seconds": lambda members, truth: 0}}, "cannot be named seconds"),
+        ({"guidance": prediff.MeanIntensity(sigma=1)}, "none of still can be guided"),
+        ({"sampler": "multistep"}, "a sampler needs a trained model"),
+        ({"memebrs": 4}, "unknown argument memebrs"),
+        ({"output": 3}, "output must be given by path"),
+    ],
+)
+def test_wrong_arguments_are_named(storms, arguments, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(**{"data": storms[0], "models": still, "lead": 20} | arguments)
+
+
+def test_steps_is_a_forecaster_like_any_other():
     pytest.importorskip("pysteps")
-    prediff.simulate_storm(0, shape=(128, 128), frames=7).to_netcdf(tmp_path / "storm.nc")
-    entered = [load_candidate(name, RAIN) for name in ("steps", "persistence")]
-    models = evaluate(radar_task([tmp_path], lead=15), entered, tmp_path / "r.json", members=4)[
-        "models"
-    ]
-    assert models["steps"]["crps"] < 0.7 * models["persistence"]["crps"]
+    storm = prediff.simulate_storm(0, shape=(128, 128), frames=7)
+    steps, persistence = evaluate(storm, ["steps", "persistence"], members=4, lead=15)["crps"]
+    assert steps < 0.7 * persistence
 
 
 def test_the_suite_crosses_its_factors_and_depends_on_the_secret(tmp_path):
     task = suite_task("correct horse")
     assert len({tuple(event.factors.values()) for event in task.events}) == 48
+    assert task.disjoint().window_ids == task.window_ids
     first, again, other = (next(suite_task(s).events[0].windows()) for s in ("a", "a", "b"))
     assert first.context.identical(again.context)
     assert not first.context.equals(other.context)
     assert first.context.values.base is None
     assert np.isnan(first.truth).mean() == pytest.approx(0.1, abs=0.01)
 
-    small = replace(
-        task, events=[event for event in task.events[::2] if event.factors["gaps"] == "random"]
-    )
-    results = evaluate(small, [load_candidate("extrapolation", RAIN)], tmp_path / "r.json")
-    assert set(results["models"]["extrapolation"]["by_factor"]["noise"]) == {"low", "high"}
-    assert "horse" not in (tmp_path / "r.json").read_text()
-
-
-def test_the_leaderboard_never_mixes_data_and_escapes_names(task, tmp_path):
-    evaluate(task, [named("<script>alert(1)</script>", persist)], tmp_path / "a.json")
-    evaluate(task, [named("dry", lambda request: 0 * persist(request))], tmp_path / "b.json")
-    evaluate(task.limited(1), [named("partial", persist)], tmp_path / "c.json")
-    (tmp_path / "d.json").write_text(
-        '{"protocol": {"name": "sevir"}, "windows": 3, "models": {"theirs": {"crps": 0.04}}}'
-    )
-    write_leaderboard(sorted(tmp_path.glob("*.json")), tmp_path / "board.html")
-    page = (tmp_path / "board.html").read_text()
-    whole, partial, sevir, published = page.split("<section")[1:]
-    assert "&lt;script&gt;alert(1)" in whole
-    assert "<td>dry" in whole
-    assert "subset" in partial
-    assert "<td>partial" in partial
-    assert ("CasCast" in sevir, "CasCast" in published, "theirs" in published) == (
-        False,
-        True,
-        False,
-    )
-    assert (page.count("<script"), page.count("data:image/png"), page.count("http:")) == (1, 4, 0)
+    evaluate("storms-1", still, secret_seed="correct horse", limit=3, output=tmp_path / "r.json")
+    text = (tmp_path / "r.json").read_text()
+    gaps = json.loads(text)["models"]["still"]["by_factor"]["gaps"]
+    assert {level: scores["events"] for level, scores in gaps.items()} == {
+        "random": 2,
+        "clustered": 1,
+    }
+    assert "horse" not in text

@@ -20,10 +20,19 @@ def decode(codes: np.ndarray) -> np.ndarray:
     return values
 
 
+def encode(mass: np.ndarray) -> np.ndarray:
+    """Vertically integrated liquid in kg/m2 as unrounded codes, by SEVIR's own scale."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        codes = np.where(mass > 16 / 90.66, 83.9 + 38.9 * np.log(mass), 2 + 90.66 * mass)
+    return np.where(mass <= 0, 0, codes)
+
+
 def vil_to_rain(codes: np.ndarray) -> np.ndarray:
+    """Codes as mm/h."""
     return KNEE_RATE * np.expm1(codes * (MAX_LOG_RAIN / 255))
 
 
 def rain_to_vil(rate: np.ndarray) -> np.ndarray:
+    """mm/h as codes."""
     # Rounding brings a whole code back whole, which matters on a threshold.
     return np.rint(np.log1p(rate / KNEE_RATE) * (256 * 255 / MAX_LOG_RAIN)) / 256

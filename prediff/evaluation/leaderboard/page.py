@@ -1,93 +1,113 @@
-"""Groups results that can be compared, and fills the page."""
+"""Fills the page with boards and their plots."""
 
 import base64
 import io
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.image import imsave
 
 from prediff.atomic import atomic_write
 from prediff.errors import InputError
+from prediff.evaluation import bootstrap, ranking, tables
 from prediff.evaluation.leaderboard import published
-from prediff.evaluation.results import read_results
-from prediff.evaluation.summary import COLUMNS, describe, number
-from prediff.plots.scorecard import draw_comparison, draw_scorecard
+from prediff.evaluation.ranking import Board, Cell, Entry
+from prediff.io.destination import check_output
+from prediff.plots import scorecard
 
 
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    file: str
-    hardware: str
-    scores: dict[str, Any]
-    picture: str | None
-    results: dict[str, Any]
+def write_leaderboard(
+    paths: Sequence[Path],
+    output: Path,
+    overwrite: bool = False,
+    submissions: Sequence[Any] = (),
+) -> None:
+    """Write one self-contained page from results files.
 
+    Args:
+        paths: Results files of `prediff evaluate`.
+        output: The HTML file to write.
+        overwrite: Replace `output` even if it is no leaderboard.
+        submissions: The entries of a common task, which are listed with their status.
 
-@dataclass
-class Board:
-    """Models that were scored by one protocol on the same frames."""
-
-    title: str
-    protocol: dict[str, Any]
-    entries: list[Entry] = field(default_factory=list)
-
-    @cached_property
-    def comparison(self) -> str | None:
-        drawn = [
-            (entry.name, entry.results, entry.scores) for entry in self.entries if entry.picture
-        ]
-        return _encoded(draw_comparison(drawn)) if len(drawn) > 1 else None
-
-
-def write_leaderboard(paths: Sequence[Path], output: Path) -> None:
-    boards: dict[str, Board] = {}
-    for path in {path.resolve(): path for path in paths}.values():
-        results = read_results(path)
-        # Without a checksum of its data, a file can be compared with no other.
-        data = results.get("data", {}).get("checksum", str(path))
-        key = json.dumps([results["protocol"], data], sort_keys=True)
-        board = boards.setdefault(key, Board(describe(results), results["protocol"]))
-        try:
-            board.entries += [_entry(path, results, name) for name in results["models"]]
-        except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"{path}: a damaged results file ({error!r})") from error
-    for board in boards.values():
-        board.entries.sort(key=lambda entry: (entry.scores["crps"] is None, entry.scores["crps"]))
-
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    environment.filters["number"] = number
-    protocols = {board.protocol["name"] for board in boards.values()}
-    page = environment.get_template("page.html").render(
-        boards=boards.values(),
-        columns=COLUMNS,
-        published={
-            name: (published.COLUMNS[name], rows)
-            for name, rows in published.ROWS.items()
-            if name in protocols
-        },
+    Example:
+        `write_leaderboard([Path("results.json")], Path("board.html"))`
+    """
+    check_output(output, "leaderboard", paths, overwrite)
+    boards = ranking.read_boards(paths)
+    protocols = {board.results["protocol"]["name"] for board in boards}
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
+    environment.filters |= {"number": tables.number, "counted": ranking.counted}
+    try:
+        page = environment.get_template("page.html").render(
+            boards=boards,
+            submissions=submissions,
+            published={
+                name: (published.COLUMNS[name], rows)
+                for name, rows in published.ROWS.items()
+                if name in protocols
+            },
+            Cell=Cell,
+            comparison=_comparison,
+            details=_details,
+            legend=_legend,
+            ranked_by=ranking.RANKED_BY,
+            difference=tables.DIFFERENCE,
+            fewest_events=bootstrap.FEWEST_EVENTS,
+        )
+    except (LookupError, TypeError, ValueError, jinja2.UndefinedError) as error:
+        files = ", ".join(path.name for path in paths)
+        raise InputError(f"{files}: a damaged results file ({error!r})") from error
     with atomic_write(output) as temporary:
         temporary.write_text(page, encoding="utf-8")
 
 
-def _entry(path: Path, results: dict[str, Any], name: str) -> Entry:
-    scores, picture = results["models"][name], None
-    scores |= {key: None if scores.get(key) is None else float(scores[key]) for key in COLUMNS}
-    if "by_lead" in scores:
-        picture = _encoded(draw_scorecard(results, scores))
-    return Entry(
-        name, path.name, results.get("hardware", "unknown hardware"), scores, picture, results
-    )
+def _comparison(board: Board) -> dict[str, str]:
+    drawn = [
+        (i, entry.scores) for i, entry in enumerate(board.entries) if "by_lead" in entry.scores
+    ]
+    if len(drawn) < 2:
+        return {}
+    return {title: _svg(each) for title, each in scorecard.comparison_plots(board.results, drawn)}
 
 
-def _encoded(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=80)
-    return base64.b64encode(image.getvalue()).decode()
+def _legend(index: int) -> tuple[str, str]:
+    colour, marker = scorecard.line_style(index)
+    return colour, scorecard.MARKERS[marker]
+
+
+def _details(entry: Entry) -> dict[str, Any]:
+    shared = {key: entry.results[key] for key in ("protocol", "axes")}
+    return _drawn_details(json.dumps([shared, entry.scores]))
+
+
+@lru_cache(maxsize=128)  # A referee rebuilds the page after every entry.
+def _drawn_details(text: str) -> dict[str, Any]:
+    results, scores = json.loads(text)
+    plots = {title: _svg(figure) for title, figure in scorecard.model_plots(results, scores)}
+    if not scores.get("maps"):
+        return {"plots": plots}
+    images, bar = scorecard.example_maps(scores["maps"], results["protocol"]["units"])
+    maps = {}
+    for title, image in images.items():
+        imsave(png := io.BytesIO(), image, format="png")
+        maps[title] = _address("png", png)
+    return {"plots": plots, "maps": maps, "bar": _svg(bar)}
+
+
+def _svg(figure: Figure) -> str:
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "prediff"}):
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    return _address("svg+xml", svg)
+
+
+def _address(kind: str, image: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image.getvalue()).decode()}"
