@@ -1,9 +1,11 @@
 import math
+from pathlib import Path
 
 import pytest
 import torch
 
 import prediff
+from prediff.models.folder import load_model
 from prediff_autoencoder import (
     MAX_RATE,
     AutoencoderConfig,
@@ -12,6 +14,11 @@ from prediff_autoencoder import (
     from_log_rain,
     to_log_rain,
 )
+
+
+@pytest.fixture(scope="module")
+def autoencoder():
+    return load_model(Path(__file__).parents[1] / "stored/model-2")[0].autoencoder
 
 
 @pytest.fixture
@@ -27,8 +34,7 @@ def test_log_rain_has_exact_values_and_an_inverse():
     )
 
 
-def test_the_shipped_autoencoder_keeps_the_rain(model, frames):
-    autoencoder = model.model.autoencoder
+def test_a_trained_autoencoder_keeps_the_rain(autoencoder, frames):
     latents = autoencoder.encode(frames)
     assert latents.numel() == frames.numel() / 2
     decoded = autoencoder.decode(latents)
@@ -36,14 +42,14 @@ def test_the_shipped_autoencoder_keeps_the_rain(model, frames):
     assert float(decoded.sum()) == pytest.approx(float(frames.sum()), rel=0.02)
 
 
-def test_dry_weather_is_the_zero_latent_and_decodes_dry(model):
-    latents = model.model.autoencoder.encode(torch.zeros(32, 32))
+def test_dry_weather_is_the_zero_latent_and_decodes_dry(autoencoder):
+    latents = autoencoder.encode(torch.zeros(32, 32))
     assert not latents.any()
-    assert not model.model.autoencoder.decode(latents).any()
+    assert not autoencoder.decode(latents).any()
 
 
-def test_latents_do_not_depend_on_the_crop(model, frames):
-    whole, crop = map(model.model.autoencoder.encode, (frames, frames[:, 16:80, 32:96]))
+def test_latents_do_not_depend_on_the_crop(autoencoder, frames):
+    whole, crop = map(autoencoder.encode, (frames, frames[:, 16:80, 32:96]))
     torch.testing.assert_close(crop[:, 2:-2, 2:-2], whole[:, 6:18, 10:22], atol=1e-4, rtol=0)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import prediff
 from prediff.geometry.lagrangian import LagrangianFrame, despeckle
-from prediff.geometry.motion import Motion, estimate_motion
+from prediff.geometry.motion import Motion, estimate_motion, to_lattice
 
 
 def sliding(east, south, frames=4):
@@ -24,6 +24,34 @@ def test_a_missing_frame_or_a_blind_wedge_does_not_change_the_speed():
     frames[2] = np.nan
     frames[:, np.tri(160, k=-90, dtype=bool)] = np.nan
     np.testing.assert_allclose(estimate_motion(frames).velocity.mean(axis=(0, 1)), (4, 2), atol=0.4)
+
+
+def relative_error(field, pixels, clutter=0):
+    east, south = round(0.8 * pixels), round(-0.6 * pixels)
+    frames = np.stack([np.roll(field, (south * t, east * t), (0, 1)) for t in range(-3, 1)])
+    velocity = estimate_motion((frames + clutter).astype(np.float32)).velocity
+    wet = to_lattice(field) > 0.1
+    return np.linalg.norm(velocity[wet].mean(0) - (east, south)) / np.hypot(east, south)
+
+
+@pytest.fixture(params=["simulated", "mrms_storm_5", "knmi_20100826", "arso_20260821_2"])
+def field(request):
+    if request.param == "simulated":
+        return prediff.simulate_storm(3, shape=(384, 384), frames=1).values[0]
+    path = request.getfixturevalue("real_data") / f"radar/train/{request.param}.nc"
+    return np.nan_to_num(prediff.open_radar(path, last=20).values[0])
+
+
+@pytest.mark.parametrize(("step", "pixel_km"), [(4, 2), (5, 1), (10, 1), (10, 0.5), (15, 0.5)])
+def test_rain_at_120_kmh_is_followed(field, step, pixel_km):
+    assert relative_error(field, 120 * step / 60 / pixel_km) < 0.1
+
+
+@pytest.mark.parametrize("pixels", [5, 10, 20])
+def test_standing_clutter_does_not_hold_the_rain_back(field, pixels):
+    rng = np.random.default_rng(0)
+    clutter = (rng.random(field.shape) < 0.05) * rng.uniform(1, 30, field.shape)
+    assert relative_error(field, pixels, clutter) < 0.1
 
 
 def test_dry_frames_stand_still():

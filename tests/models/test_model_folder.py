@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from huggingface_hub import HfApi, RepoUrl
 
 from prediff import InputError, Nowcaster
 from prediff.models.folder import SHIPPED_MODELS, load_model, save_model
@@ -78,3 +79,22 @@ def test_a_model_of_format_1_forecasts_as_it_did(storm, tmp_path):
         assert rain.mean(1) == pytest.approx([1.164116, 2.892573], rel=1e-3)
         assert rain.std(1) == pytest.approx([3.953834, 5.807557], rel=1e-3)
         assert "novelty" not in forecast.attrs
+
+
+def test_save_pretrained_keeps_the_weights_and_the_credits(model, tmp_path):
+    model.save_pretrained(tmp_path / "copy")
+    again = Nowcaster.from_pretrained(tmp_path / "copy").to("cpu")
+    assert (again.checksum, again.trained_on) == (model.checksum, model.trained_on)
+    (tmp_path / "config.json").write_text('{"another": "program"}')
+    with pytest.raises(InputError, match="overwrite"):
+        model.save_pretrained(tmp_path)
+
+
+def test_push_to_hub_uploads_a_folder_that_loads(model, tmp_path, monkeypatch):
+    def upload(_, repo_id, folder_path, delete_patterns):
+        shutil.copytree(folder_path, tmp_path / repo_id)
+
+    monkeypatch.setattr(HfApi, "create_repo", lambda _, name, **__: RepoUrl(name))
+    monkeypatch.setattr(HfApi, "upload_folder", upload)
+    assert model.push_to_hub("user/name").endswith("user/name")
+    assert load_model(tmp_path / "user/name")[1].sha256 == model.checksum

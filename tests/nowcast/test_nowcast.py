@@ -166,6 +166,7 @@ def test_the_multistep_sampler_agrees_with_the_distilled_one(model, storm):
         (lambda r: r.values, {}, "xarray object"),
         (lambda r: r, {"members": 0}, "members must be"),
         (lambda r: r, {"lead": 1e6}, "lead must be"),
+        (lambda r: r, {"members": "4"}, "members must be a whole number"),
         (lambda r: r, {"seed": -1}, "seed must be"),
         (lambda r: r, {"thresholds": [-1]}, "thresholds must be"),
     ],

@@ -8,6 +8,7 @@ from prediff.geometry.boxes import Box
 from prediff.geometry.motion import LATTICE, displaced_pixels, read_pixels, to_lattice
 from prediff_autoencoder import to_log_rain
 
+BLUR_REACH_PIXELS = 16
 DEEPEST_PIXELS = 64  # Further out, the mirror image is folded back.
 
 
@@ -18,7 +19,7 @@ def fill_unobserved(rates: np.ndarray, box: Box) -> np.ndarray:
     has the right amount and texture, where repeating the edge would draw streaks.
     """
     grid = Box.of(rates.shape)
-    wider = (box | grid).snapped(LATTICE)
+    wider = (box.grown(BLUR_REACH_PIXELS) | grid).snapped(LATTICE)
     whole = np.full(wider.shape, np.nan, np.float32)
     whole[grid.within(wider).region] = rates
     region = box.within(wider).region

@@ -54,7 +54,7 @@ class Painter:
         patches = moved.unfold(2, PATCH_CELLS + 2, PATCH_CELLS).unfold(
             3, PATCH_CELLS + 2, PATCH_CELLS
         )
-        wet = F.max_pool2d(moved[:, -1].detach(), PATCH_CELLS + 2, PATCH_CELLS) > DRY_LOG_RAIN
+        wet = _may_be_wet(F.max_pool2d(moved[:, -1].detach(), PATCH_CELLS + 2, PATCH_CELLS))
         chosen = wet.nonzero()
         rain = fields.new_zeros(block.leads, *self._cells.shape)
         by_patch = rain.unflatten(2, (-1, side)).unflatten(1, (-1, side))
@@ -68,3 +68,7 @@ class Painter:
             share = (lead[:, None, None] + 1) / block.leads
             by_patch[lead, row, :, column] = from_log_rain(self._calibration.apply(log_rain, share))
         return rain
+
+
+def _may_be_wet(bound: Tensor) -> Tensor:
+    return bound > DRY_LOG_RAIN

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import torch
+
+import prediff
+from prediff.data.windows import Window
+from prediff.diffusion.sampler import FlowSampler
+from prediff.geometry.boxes import Box
+from prediff.hardware import seeded
+from prediff.models.flow import painter
+from prediff.models.flow.context import LatentLayout, Observations
+from prediff.models.flow.deformation_noise import DeformationNoise
+from prediff.models.flow.denoiser import CuboidDenoiser, DenoiserConfig, conditioned
+from prediff.models.flow.inflow import fill_unobserved
+from prediff.models.flow.model import FlowModel
+from prediff.models.flow.scores import pair_crps
+from prediff.nn.unet import Level
+
+STAGES = ("autoencoder", "denoiser", "distillation", "alignment")
+
+
+def stage_and_batch(kind, name):
+    sizes = [f"{stage}={{batch_frames: 3, crop_pixels: 32}}" for stage in STAGES]
+    recipe = prediff.load_config("tiny", [f"model.autoencoder.kind={kind}", *sizes])
+    frames = prediff.simulate_storm(
+        3, shape=(64, 64), frames=7, step_minutes=15, wet_share=0.8
+    ).values
+    model = FlowModel(recipe.model).requires_grad_(False)
+    (stage,) = (each for each in model.stages(recipe) if each.name == name)
+    pool = [stage.feed.prepare(Window(frames[:4], frames[4:], 15, 1), getattr(recipe, name))]
+    return stage, stage.feed.cut(pool, np.random.default_rng(0), getattr(recipe, name))
+
+
+@pytest.mark.parametrize("kind", ["frame", "deformation"])
+@pytest.mark.parametrize("name", STAGES)
+def test_each_loss_can_overfit_one_batch(kind, name):
+    with seeded(0):
+        stage, batch = stage_and_batch(kind, name)
+    optimizer = torch.optim.Adam(stage.network.requires_grad_().parameters(), 0.01)
+    losses = []
+    for _ in range(60):
+        with seeded(1):
+            losses.append(stage.loss(batch)["loss"])
+        optimizer.zero_grad()
+        losses[-1].backward()
+        optimizer.step()
+        if losses[-1] < 0.75 * losses[0]:
+            break
+    assert 0 < losses[-1] < 0.75 * losses[0]
+
+
+@pytest.mark.parametrize("kind", ["frame", "deformation"])
+@pytest.mark.parametrize("name", STAGES[1:])
+def test_unobserved_pixels_are_out_of_the_loss(kind, name):
+    stage, batch = stage_and_batch(kind, name)
+    terms = stage.loss(batch._replace(rates=batch.rates * torch.nan))
+    assert terms["loss"] == terms.get("strain", 0)  # which is a penalty on the members alone
+
+
+def test_two_members_estimate_the_crps_without_bias():
+    pairs = torch.randn(2, 400_000, generator=torch.Generator().manual_seed(0))
+    exact = (2**0.5 - 1) / np.pi**0.5  # of a standard normal, at 0
+    assert pair_crps(pairs, torch.zeros(()), 1).mean() == pytest.approx(exact, rel=0.01)
+
+
+@pytest.mark.parametrize(("leads", "rows", "columns"), [(1, 4, 4), (5, 12, 28), (17, 20, 8)])
+def test_an_untrained_denoiser_samples_its_first_guess_on_any_grid(leads, rows, columns):
+    levels = (Level(16), Level(32, down=1, up=2, pattern="local_dilated", global_vectors=2))
+    network = CuboidDenoiser(
+        DenoiserConfig(2, levels, levels), LatentLayout(4, 3, 3, 3)
+    ).requires_grad_(False)
+    observed = Observations(
+        torch.randn(1, 2, rows, columns, 3),
+        torch.ones(1, 2, rows, columns, 1),
+        torch.rand(1, leads, rows, columns, 3),
+        torch.rand(1, 1, rows, columns, 27),
+        torch.empty(1, 0, 0, 0),
+        5 * torch.arange(1.0, leads + 1)[None],
+        torch.tensor([5.0]),
+        torch.tensor([1.0]),
+    )
+    context, noise = network.context(observed), torch.randn(2, leads, rows, columns, 3)
+    exact = context.mean + context.deviation * noise
+    many_steps = FlowSampler(tuple(1 - step / 24 for step in range(24)), order=2)
+    torch.testing.assert_close(
+        many_steps(conditioned(network, context), noise), exact, atol=0.03, rtol=0
+    )
+    network.distilled = True
+    torch.testing.assert_close(FlowSampler((1,))(conditioned(network, context), noise), exact)
+
+
+@torch.no_grad()
+def test_deformation_noise_is_standard_and_smooth_in_time():
+    with seeded(0):
+        noise = DeformationNoise(4)(5 * torch.arange(1.0, 13)[None], Box(0, 0, 12, 12)).draw(300)
+    torch.testing.assert_close(noise.var((0, 2, 3)), torch.ones(12, 4), atol=0.3, rtol=0)
+    steps = noise[..., 1].diff(dim=1)
+    assert (steps[:, 1:] * steps[:, :-1]).mean() > 0.5 * steps[:, 1:].square().mean()
+
+
+def test_beyond_coverage_lies_the_mirror_image():
+    rates = np.tile(np.arange(100, dtype=np.float32), (64, 1))
+    log_rain, seen = fill_unobserved(rates, Box(0, -40, 64, 100))
+    np.testing.assert_array_equal(seen[0], np.arange(140) >= 40)
+    np.testing.assert_allclose(np.expm1(log_rain[:, 40:]) / 2, rates, rtol=1e-5)
+    mirrored = np.expm1(log_rain[32, :32]) / 2
+    np.testing.assert_allclose(mirrored, np.arange(40, 8, -1), atol=5)
+
+
+def test_skipping_dry_patches_changes_nothing(exact_model, monkeypatch):
+    radar = prediff.simulate_storm(2, shape=(128, 320), frames=4, step_minutes=15, wet_share=0.5)
+    radar[:, :, 90:] = 0
+    counts, paint = [], painter.paint
+    monkeypatch.setattr(
+        painter, "paint", lambda f, *a, **k: counts.append(f.shape[1]) or paint(f, *a, **k)
+    )
+    some, painted = exact_model.forecast(radar, 2)["precip_intensity"], sum(counts)
+    monkeypatch.setattr(painter, "_may_be_wet", lambda bound: bound > -np.inf)
+    np.testing.assert_allclose(exact_model.forecast(radar, 2)["precip_intensity"], some, atol=0.07)
+    assert painted < 0.7 * (sum(counts) - painted)
