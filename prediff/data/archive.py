@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from prediff.io.readers import scan_paths
 from prediff.io.readers.files import Paths
 from prediff.io.readers.source import ReadOptions, Source
 from prediff.io.series import Series
+from prediff.io.times import MINUTE, round_stamps, steps_between
 
 logger = logging.getLogger(__name__)
 SHORTEST_FUTURE = 2
@@ -32,7 +32,7 @@ class Run:
 
     @property
     def step_minutes(self) -> float:
-        return float(self.series.step / np.timedelta64(1, "m"))
+        return float(self.series.step / MINUTE)
 
     @property
     def producer(self) -> str:
@@ -62,38 +62,63 @@ class Split:
 def open_archive(
     paths: Paths, units: str | None = None, variable: str | None = None, **options: Any
 ) -> list[Series]:
-    """Sort files into series. Those of a series share a folder, grid and units, but no time."""
-    groups: dict[tuple[object, ...], list[list[Source]]] = defaultdict(list)
-    taken: dict[int, set[np.datetime64]] = defaultdict(set)
+    """Sort files into series. Those of a series share a folder, grid and units, but no time.
+
+    Damaged files are named in the log and left out, and so are totals that overlap.
+
+    Args:
+        paths: Radar files or folders.
+        units, variable, options: Those of `ReadOptions`.
+    """
     settings = ReadOptions(units, variable, **options)
-    for source in scan_paths(paths, settings):
-        kind = (Path(source.name).parent, source.grid.shape, source.units, source.period_hours)
-        candidates = groups[*kind, _event_of(source)]
+    scan = scan_paths(paths, settings)
+    scan.report()
+    groups: dict[tuple[object, ...], list[list[Source]]] = defaultdict(list)
+    taken: dict[int, set[int]] = defaultdict(set)
+    for source in scan.sources:
+        times = round_stamps(source.times).astype(int).tolist()
+        candidates = groups[_kind_of(source)]
         for group in candidates:
-            if group[0].grid.matches(source.grid) and taken[id(group)].isdisjoint(source.times):
+            if group[0].grid.matches(source.grid) and taken[id(group)].isdisjoint(times):
                 break
         else:
             candidates.append(group := [])
         group.append(source)
-        taken[id(group)].update(source.times)
-    return [
-        Series(group, units=units, zr=settings.zr) for kind in groups.values() for group in kind
-    ]
+        taken[id(group)].update(times)
+    return _usable([Series(group, zr=settings.zr) for kind in groups.values() for group in kind])
 
 
-def _event_of(source: Source) -> object:
+def _usable(archive: list[Series]) -> list[Series]:
+    usable, faults = [], []
+    for series in archive:
+        middle = len(series.times) // 2
+        sample = range(len(series.times))[max(middle - 1, 0) : middle + 2]
+        if series.overlap(sample) is not None:
+            faults.append(f"{series.newest.name}: its totals overlap, so they show no motion")
+            continue
+        if len(sample) == 3:
+            series.read_checked(sample)
+        usable.append(series)
+    if not usable:
+        raise InputError(faults[0])
+    for fault in faults:
+        logger.warning("%s; left out", fault)
+    return usable
+
+
+def _kind_of(source: Source) -> tuple[object, ...]:
+    period = None if source.periods is None else round(source.periods[-1] / MINUTE)
     # A long file is an event of its own, as its coordinates may be local to it. Shorter ones, such
     # as hourly files, continue each other.
-    return source.name if len(source.times) >= EVENT_FRAMES else None
+    event = source.name if len(source.times) >= EVENT_FRAMES else None
+    return source.path.parent, source.grid.shape, source.units, period, event
 
 
 def unbroken_runs(series: Series, labels: np.ndarray, shortest: int) -> list[Run]:
     """Cut a series at its gaps and where the frames' labels change, and drop short runs."""
-    if len(series.times) < shortest:
+    if len(series.times) < max(shortest, 2):
         return []
-    breaks = (
-        np.flatnonzero((np.diff(series.times) != series.step) | (labels[1:] != labels[:-1])) + 1
-    )
+    breaks = np.flatnonzero((steps_between(series.times) > 1) | (labels[1:] != labels[:-1])) + 1
     spans = (range(start, stop) for start, stop in pairwise([0, *breaks, len(labels)]))
     return [Run(series, span) for span in spans if len(span) >= shortest]
 

@@ -1,75 +1,124 @@
 """Radar files put in time order, and read as one array in mm/h."""
 
-from collections import defaultdict
+import logging
 from collections.abc import Sequence
-from datetime import datetime
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from prediff.errors import InputError
+from prediff.errors import InputError, NoFrames
 from prediff.geometry.grid import GRID_MAPPING, Grid, Region
+from prediff.io.checks import check_coverage, check_not_running
 from prediff.io.readers import scan_paths
+from prediff.io.readers.cf import PERIOD_ATTRIBUTE
 from prediff.io.readers.files import Paths
-from prediff.io.readers.source import EVERYWHERE, ReadOptions, Source, reading
-from prediff.io.units import MARSHALL_PALMER, require_units, to_rate
+from prediff.io.readers.source import EVERYWHERE, Damaged, NotObserved, ReadOptions, Source
+from prediff.io.times import (
+    JITTER,
+    MINUTE,
+    Time,
+    parse_time,
+    round_stamps,
+    stamped_at,
+    steady_times,
+    steps_between,
+    time_step,
+)
+from prediff.io.units import MARSHALL_PALMER, require_units
 
-Time = str | datetime | np.datetime64
+logger = logging.getLogger(__name__)
 RATE_ATTRS = {"standard_name": "lwe_precipitation_rate", "units": "mm h-1"}
 MAX_SIDE_PIXELS = 16_000
 MAX_VALUES = 2**32
-STAMP_PRECISION = "30s"  # Producers stamp frames a few seconds off the step.
 
 
 class Series:
-    """The frames of sources that share a grid and a quantity, in time order and not yet read."""
+    """The frames of sources that share a grid and a quantity, in time order and not yet read.
+
+    Args:
+        sources: In any order. Several may hold a time, if they hold the same frame.
+        at: The time of the last frame to keep; by default the newest.
+        zr: The a and b of Z = a R^b, for reflectivity.
+
+    Attributes:
+        times: Each frame's time (UTC), moved onto the step where it is seconds off.
+        newest: The source of the last frame.
+    """
 
     def __init__(
         self,
         sources: Sequence[Source],
         *,
         at: Time | None = None,
-        units: str | None = None,
         zr: tuple[float, float] = MARSHALL_PALMER,
     ) -> None:
-        frames: dict[np.datetime64, list[tuple[Source, int]]] = defaultdict(list)
-        for source in sources:
-            for index, time in enumerate(_round(source.times)):
-                frames[time].append((source, index))
-        self.times = _times_until(np.array(sorted(frames)), at, sources[0].name)
-        self._frames = [frames[time] for time in self.times]
-        used = dict.fromkeys(source for frame in self._frames for source, _ in frame)
-        self._units = {each: require_units(units or each.units, each.name) for each in used}
-        self._zr = zr
-        self.newest = self._frames[-1][0][0]
+        self._sources, self._zr = list(sources), zr
+        self._faults: dict[tuple[Source, int], str] = {}
+        stamps = np.concatenate([source.times for source in sources]).astype("datetime64[s]")
+        if not len(stamps):
+            raise NoFrames(f"{sources[0].name}: holds no frames")
+        order = np.argsort(stamps, kind="stable")
+        self._owners = np.repeat(np.arange(len(sources)), [len(s.times) for s in sources])[order]
+        self._indices = np.concatenate([np.arange(len(source.times)) for source in sources])[order]
+        firsts = np.unique(round_stamps(stamps[order]), return_index=True)[1]
+        stamps = stamps[order][firsts]
+        count = len(stamps) if at is None else _frames_until(stamps, at)
+        self._bounds = np.append(firsts, len(order))[: count + 1]
+        self.times = steady_times(stamps[:count])
+        self.newest = self.source_at(-1)
+
         if max(self.grid.shape) > MAX_SIDE_PIXELS:
             size = "x".join(map(str, self.grid.shape))
             raise InputError(
                 f"{self.newest.name}: {size} is over the limit of {MAX_SIDE_PIXELS} pixels a side"
             )
-        for source in used:
-            self._check_alike(source)
+        self.units = require_units(self.newest.units, self.newest.name)
+        for owner in np.unique(self._owners[: self._bounds[-1]]):
+            self._check_alike(self._sources[owner])
 
     @property
     def grid(self) -> Grid:
+        """The grid of all frames."""
         return self.newest.grid
 
-    @property
+    @cached_property
     def step(self) -> np.timedelta64:
-        """The most common time between frames."""
+        """The time between frames that have none absent between them."""
         if len(self.times) < 2:
             raise InputError(f"{self.newest.name}: only one frame, and at least two are needed")
-        gaps, counts = np.unique(np.diff(self.times), return_counts=True)
-        return gaps[counts.argmax()]
+        return time_step(self.times)
+
+    def source_at(self, position: int) -> Source:
+        """The source that holds a frame."""
+        return self._copies(position)[0][0]
 
     def name_at(self, position: int) -> str:
-        return self._frames[position][0][0].name
+        """The name of the file that holds a frame."""
+        return self.source_at(position).name
 
-    def read(self, positions: Sequence[int], region: Region = EVERYWHERE) -> tuple[np.ndarray, int]:
-        """Frames (time, y, x) in mm/h, and how many impossible values in them became NaN."""
+    def period_at(self, position: int) -> np.timedelta64 | None:
+        """The time over which a frame's amount fell, if its file says."""
+        return _period(*self._copies(position)[0])
+
+    def overlap(self, positions: Sequence[int]) -> np.timedelta64 | None:
+        """The period of the last of these frames that begins before the one before it ends."""
+        for position in positions[:0:-1]:
+            period, wait = self.period_at(position), self.times[position] - self.times[position - 1]
+            if period is not None and period > 1.2 * wait + JITTER:
+                return period
+        return None
+
+    def read(
+        self, positions: Sequence[int], region: Region = EVERYWHERE, need_last: bool = False
+    ) -> tuple[np.ndarray, int]:
+        """Frames (time, y, x) in mm/h, and how many impossible values in them became NaN.
+
+        A damaged frame is all NaN and is named in the log. With `need_last`, it is an error if
+        that is the last one.
+        """
         shape = (self.grid.y.values[region[0]].size, self.grid.x.values[region[1]].size)
         if len(positions) * shape[0] * shape[1] > MAX_VALUES:
             raise InputError(
@@ -77,46 +126,96 @@ class Series:
                 f"{4 * MAX_VALUES / 2**30:.0f} GiB; read fewer with `last`"
             )
         rates, impossible, done = np.empty((len(positions), *shape), np.float32), 0, 0
-        for source, run in groupby((self._frames[p][0] for p in positions), lambda at: at[0]):
+        frames, known = [self._copies(position) for position in positions], len(self._faults)
+        step = self._step_of_amounts(positions, frames)
+        for source, run in groupby((copies[0] for copies in frames), lambda copy: copy[0]):
             indices = [index for _, index in run]
-            rates[done : done + len(indices)], count = self._read_source(source, indices, region)
-            done, impossible = done + len(indices), impossible + count
-        for position, rate in zip(positions, rates, strict=True):
-            (first, _), *repeats = self._frames[position]
-            for source, index in repeats:
-                repeat = self._read_source(source, [index], region)[0][0]
-                if not np.array_equal(rate, repeat, equal_nan=True):
-                    time = self.times[position]
-                    raise InputError(f"{first.name} and {source.name} differ at the time {time}")
+            impossible += self._fill(
+                rates[done : done + len(indices)], source, indices, region, step
+            )
+            done += len(indices)
+        for position, rate, (first, *others) in zip(positions, rates, frames, strict=True):
+            for other in others:
+                repeat = np.empty((1, *shape), np.float32)
+                self._fill(repeat, other[0], [other[1]], region, step)
+                if first in self._faults:
+                    first, rate[:] = other, repeat[0]
+                elif other not in self._faults and not np.array_equal(rate, repeat[0], True):
+                    both = f"{first[0].name} and {other[0].name}"
+                    raise InputError(f"{both} differ at the time {self.times[position]}")
+        if need_last and all(copy in self._faults for copy in frames[-1]):
+            raise Damaged(self._faults[frames[-1][0]])
+        for fault in dict.fromkeys(list(self._faults.values())[known:]):
+            logger.warning("%s; treated as absent", fault)
         return rates, impossible
 
-    def to_array(self, positions: Sequence[int]) -> xr.DataArray:
-        rates, impossible = self.read(positions)
+    def read_checked(self, positions: Sequence[int], need_last: bool = False) -> tuple[np.ndarray, int]:
+        """Like `read`, but refuses values that show that the files are misunderstood."""
+        rates, impossible = self.read(positions, need_last=need_last)
+        check_coverage(rates, impossible, self.newest.name)
+        if self.units.kind == "amount" and self.newest.periods is None:
+            check_not_running(rates, self.newest.name)
+        return rates, impossible
+
+    def to_array(self, positions: Sequence[int], need_last: bool = False) -> xr.DataArray:
+        """Frames as `open_radar` gives them."""
+        rates, impossible = self.read_checked(positions, need_last)
         radar = radar_array(rates, self.times[list(positions)], self.grid)
         radar.attrs |= {**self.newest.credit, "invalid_pixels": impossible}
+        if (period := self.overlap(positions)) is not None:
+            radar.attrs[PERIOD_ATTRIBUTE] = float(period / MINUTE)
         radar.encoding["source"] = self.newest.name
         return radar
 
-    def _read_source(
-        self, source: Source, indices: list[int], region: Region
-    ) -> tuple[np.ndarray, int]:
-        units, hours = self._units[source], source.period_hours
-        if units.kind == "amount" and hours is None:
-            hours = self.step / np.timedelta64(1, "h")
-        with reading(source.name):
-            return to_rate(source.read(indices, region), units, hours or 1.0, self._zr)
+    def _copies(self, position: int) -> list[tuple[Source, int]]:
+        """Each source that holds a frame, and the frame's index there."""
+        position = range(len(self._bounds) - 1)[position]
+        span = range(*self._bounds[position : position + 2])
+        return [(self._sources[self._owners[i]], int(self._indices[i])) for i in span]
+
+    def _fill(
+        self, out: np.ndarray, source: Source, indices: list[int], region: Region, step: Any
+    ) -> int:
+        try:
+            return source.read_rates(indices, region, self._zr, step, out)[1]
+        except Damaged as fault:
+            if len(indices) > 1:  # The other frames of the file may be whole.
+                singly = enumerate(indices)
+                return sum(self._fill(out[n : n + 1], source, [i], region, step) for n, i in singly)
+            out[:], self._faults[source, indices[0]] = np.nan, str(fault)
+            return 0
+
+    def _step_of_amounts(
+        self, positions: Sequence[int], frames: list[list[tuple[Source, int]]]
+    ) -> np.timedelta64:
+        """The period of amounts that state none: the step around them, unless that changes."""
+        stated = all(source.periods is not None for copies in frames for source, _ in copies)
+        if self.units.kind != "amount" or stated:
+            return MINUTE
+        times = self.times[max(min(positions) - 1, 0) : max(positions) + 2]
+        if len(times) > 1:
+            waits, step = np.diff(times), time_step(times)
+            # Equal longer waits in a row could be absent frames, or longer periods.
+            longer = (steps_between(times) > 1) | (waits > 1.2 * step) | (waits < 0.8 * step)
+            if not (longer[1:] & (waits[1:] == waits[:-1])).any():
+                return step
+        cause = "the frames are unevenly spaced" if len(times) > 1 else "there is only one frame"
+        raise InputError(
+            f"{self.newest.name}: its amounts state no period, and {cause}; "
+            "give the minutes over which each fell with --period"
+        )
 
     def _check_alike(self, source: Source) -> None:
         both = f"{source.name} and {self.newest.name}"
         if not source.grid.matches(self.grid):
             raise InputError(f"{both} are on different grids")
-        theirs, ours = self._quantity(source), self._quantity(self.newest)
-        if theirs != ours:
-            raise InputError(f"{both} mix two products, {theirs} and {ours}; give only one")
-
-    def _quantity(self, source: Source) -> str:
-        kind, hours = self._units[source].kind, source.period_hours
-        return f"amount over {60 * hours:.0f} min" if kind == "amount" and hours else kind
+        theirs, ours = _quantity(source), _quantity(self.newest)
+        # Amounts may change their period, but not lie within each other.
+        if theirs != ours and not (
+            theirs[0] == ours[0] == "amount" and not _periods_meet(source, self.newest)
+        ):
+            kinds = [f"{kind} over {n:.0f} min" if n else kind for kind, n in (theirs, ours)]
+            raise InputError(f"{both} mix two products, {' and '.join(kinds)}; give only one")
 
 
 def open_radar(
@@ -124,55 +223,100 @@ def open_radar(
 ) -> xr.DataArray:
     """Read radar files or folders, in any order, as (time, y, x) in mm/h; NaN is no coverage.
 
+    A damaged file is named in the log and counts as absent, unless it holds the last frame.
+
     Args:
+        paths: Files, folders, Zarr stores, or tar and zip files.
         at: The time (UTC) of the last frame to read; by default the newest.
         last: Read only this many frames, the latest ones.
-        options: Those of `ReadOptions`: units, variable, zr, importer, step and pixel_km.
+        options: Those of `ReadOptions`, such as `units`, `variable`, `level` and `start`.
+
+    Example:
+        `radar = open_radar("radar/", at="2025-03-09T15:10", last=4)`
     """
+    series = open_series(paths, at=at, last=last, **options)
+    return series.to_array(range(len(series.times))[-last if last else 0 :], need_last=True)
+
+
+def open_series(
+    paths: Paths, *, at: Time | None = None, last: int | None = None, **options: Any
+) -> Series:
+    """Like `open_radar`, but with no image read yet, and perhaps more than the `last` frames."""
     settings = ReadOptions(**options)
-    sources = scan_paths(paths, settings, last, None if at is None else _parse_time(at))
-    series = Series(sources, at=at, units=settings.units, zr=settings.zr)
-    return series.to_array(range(len(series.times))[-last if last else 0 :])
+    scan = scan_paths(paths, settings, last, None if at is None else parse_time(at))
+    if at is None and settings.end is None:
+        scan.require_newest()
+    try:
+        series = Series(scan.sources, at=at, zr=settings.zr)
+    except NoFrames as error:  # The frame may be in a damaged file.
+        raise NoFrames("; ".join(map(str, [error, *scan.damaged.values()][:3]))) from None
+    scan.report()
+    return series
+
+
+def open_grid(paths: Paths, at: Time | None = None, **options: Any) -> Grid:
+    """The grid of the newest frame up to `at`, without reading an image."""
+    scan = scan_paths(paths, ReadOptions(**options), 1, None if at is None else parse_time(at))
+    return Series(scan.sources, at=at).grid
 
 
 def open_between(
     paths: Paths, first: np.datetime64, end: np.datetime64, most: int, /, **options: Any
 ) -> xr.DataArray:
-    """Whichever frames there are from `first` to `end`, which are at most `most`."""
+    """Whichever frames there are from `first` to `end`, which are at most `most`.
+
+    Raises:
+        NoFrames: If there are none.
+    """
     settings = ReadOptions(**options)
-    series = Series(scan_paths(paths, settings, most, end), units=settings.units, zr=settings.zr)
-    positions = np.flatnonzero((series.times >= first) & (series.times <= end))
+    scan = scan_paths(paths, settings, most, end)
+    scan.report()
+    series = Series(scan.sources, zr=settings.zr)
+    positions = np.flatnonzero((series.times >= first - JITTER) & (series.times <= end + JITTER))
     if not len(positions):
-        raise InputError(
-            f"{series.newest.name}: no frames from {str(first)[:19]} to {str(end)[:19]}"
-        )
+        raise NoFrames(f"{series.newest.name}: no frames from {str(first)[:19]} to {str(end)[:19]}")
     return series.to_array(positions.tolist())
 
 
+def newest_time(paths: Paths, **options: Any) -> np.datetime64 | None:
+    """The time of the newest observed frame in a whole file, or None if there is none yet.
+
+    It reads no image, and of many files with times in their names it opens only the last few.
+    """
+    try:
+        sources = scan_paths(paths, ReadOptions(**options), frames=1).sources
+    except (NoFrames, Damaged, NotObserved):
+        return None
+    return round_stamps(max(source.times.max() for source in sources))
+
+
 def radar_array(rates: np.ndarray, times: np.ndarray, grid: Grid) -> xr.DataArray:
+    """Frames (time, y, x) in mm/h with their CF coordinates and attributes."""
     attrs = RATE_ATTRS | ({"grid_mapping": GRID_MAPPING} if grid.mapping else {})
     coords = {"time": xr.Variable("time", times, {"standard_name": "time"}), **grid.coords}
     return xr.DataArray(rates, coords, ("time", "y", "x"), "precip_intensity", attrs)
 
 
-def _round(times: np.ndarray) -> np.ndarray:
-    return pd.DatetimeIndex(times).round(STAMP_PRECISION).to_numpy("datetime64[s]")
+def _frames_until(stamps: np.ndarray, at: Time) -> int:
+    index = stamped_at(stamps, parse_time(at))
+    if index is None:
+        first, last = round_stamps(stamps[[0, -1]])
+        raise NoFrames(f"--at {at}: no frame then; they run from {first} to {last} UTC")
+    return index + 1
 
 
-def _times_until(times: np.ndarray, at: Time | None, name: str) -> np.ndarray:
-    if not len(times):
-        raise InputError(f"{name}: holds no frames")
-    if at is None:
-        return times
-    end = _parse_time(at)
-    if end not in times:
-        raise InputError(f"--at {at}: no frame then; they run from {times[0]} to {times[-1]} UTC")
-    return times[times <= end]
+def _period(source: Source, index: int) -> np.timedelta64 | None:
+    return None if source.periods is None else source.periods[index]
 
 
-def _parse_time(at: Time) -> np.datetime64:
-    try:
-        stamp = pd.to_datetime(at, utc=True, format="ISO8601").tz_localize(None)
-    except ValueError as error:
-        raise InputError(f"--at {at}: not an ISO time such as 2025-03-09T15:10") from error
-    return _round(np.array([stamp.to_datetime64()]))[0]
+def _quantity(source: Source) -> tuple[str, int]:
+    """The kind, and for amounts the minutes of the last period, or 0 if it is not stated."""
+    kind, period = require_units(source.units, source.name).kind, _period(source, -1)
+    return kind, round(period / MINUTE) if kind == "amount" and period is not None else 0
+
+
+def _periods_meet(one: Source, other: Source) -> bool:
+    if one.periods is None or other.periods is None:
+        return False
+    start = max((each.times - each.periods).min() for each in (one, other))
+    return bool(min(one.times.max(), other.times.max()) - start > JITTER)

@@ -6,9 +6,13 @@ import numpy as np
 import xarray as xr
 
 from prediff.errors import InputError
+from prediff.geometry.grid import Grid
 from prediff.geometry.lagrangian import CLUTTER_RATE, despeckle
+from prediff.io.outages import find_outages
 from prediff.io.readers.cf import scan_dataset
-from prediff.io.series import Series, Time
+from prediff.io.readers.source import ReadOptions
+from prediff.io.series import Series
+from prediff.io.times import MINUTE, Time, steps_between, time_step
 from prediff.nowcast.inputs import NowcastInput
 
 logger = logging.getLogger(__name__)
@@ -17,26 +21,42 @@ logger = logging.getLogger(__name__)
 def read_input(
     radar: xr.DataArray | xr.Dataset, frames: int, at: Time | None = None, units: str | None = None
 ) -> NowcastInput:
-    """The last `frames` steps up to `at`. Nothing later is read."""
+    """The last `frames` steps up to `at`. Nothing later is read.
+
+    Args:
+        radar: Frames with a time coordinate, as `open_radar` gives them.
+        frames: How many the forecaster takes. Those that are absent are all NaN.
+        at: The time (UTC) of the last frame to use; by default the newest.
+        units: The units of `radar`, if it states none.
+    """
     if not isinstance(radar, xr.DataArray | xr.Dataset):
         raise InputError(
             f"radar must be an xarray object, as from open_radar, not {type(radar).__name__}"
         )
-    name = radar.encoding.get("source", "the radar array")
+    name, options = radar.encoding.get("source", "the radar array"), ReadOptions(units)
     dataset = radar if isinstance(radar, xr.Dataset) else radar.to_dataset(name="radar")
-    series = Series([scan_dataset(dataset, None, name)], at=at, units=units)
-    start, step = series.times[-1], _step(series, frames)
+    series = Series([scan_dataset(dataset, options, name).told(options)], at=at)
+    grid, start = series.grid, series.times[-1]
+    # One frame more than the context shows the true step when frames are absent.
+    recent = series.times[-frames - 1 :]
+    step = time_step(recent) if len(recent) > 1 else series.step
+    ages = np.append(0, steps_between(recent)[::-1].cumsum())[::-1]
+    ages = ages[ages < frames]
+    positions = range(len(series.times))[-len(ages) :]
+    if (period := series.overlap(positions)) is not None:
+        raise InputError(
+            f"{name}: totals over {period / MINUTE:g} min overlap, since they come every "
+            f"{step / MINUTE:g} min; give rates, or the amount of each step"
+        )
 
-    steps_back = (start - series.times) / step
-    ages = np.rint(steps_back).astype(int)
-    positions = np.flatnonzero((ages < frames) & (np.abs(steps_back - ages) < 0.25))
-    rates, invalid = series.read(positions.tolist())
-    rates = rates[(slice(None), *series.grid.north_up)]
-    context = np.full((frames, *series.grid.shape), np.nan, np.float32)
-    for age, frame in zip(ages[positions], rates, strict=True):
+    rates, invalid = series.read_checked(positions)
+    rates = rates[(slice(None), *grid.north_up)]
+    context = np.full((frames, *grid.shape), np.nan, np.float32)
+    for age, frame in zip(ages, rates, strict=True):
         context[-1 - age] = despeckle(frame)
     invalid += int(np.count_nonzero(rates > CLUTTER_RATE)) + radar.attrs.get("invalid_pixels", 0)
-    inputs = NowcastInput(name, context, np.isfinite(rates[-1]), series.grid, start, step, invalid)
+    coverage = np.isfinite(rates[-1]) & ~_drop_outages(context, grid, start, step, name)
+    inputs = NowcastInput(name, context, coverage, grid, start, step, invalid)
 
     missing = inputs.missing_times
     if start in missing:
@@ -55,7 +75,24 @@ def read_input(
     return inputs
 
 
-def _step(series: Series, frames: int) -> np.timedelta64:
-    """The shortest recent time between frames, since longer ones are gaps."""
-    gaps = np.diff(series.times[-frames - 1 :])
-    return np.median(gaps[gaps < 1.3 * gaps.min()]) if len(gaps) else series.step
+def _drop_outages(
+    context: np.ndarray, grid: Grid, start: np.datetime64, step: np.timedelta64, name: str
+) -> np.ndarray:
+    """Make the zeros of outages NaN, and return where the newest frame has them."""
+    outages = find_outages(context, grid, float(step / MINUTE))
+    times, whole = start - step * np.arange(len(context))[::-1], outages.all(axis=(1, 2))
+    if whole[-1] and not whole[-2]:
+        raise InputError(
+            f"{name}: widespread rain vanishes in the newest frame, at {start}, so that frame is "
+            "an outage; wait for the next one, or start earlier with --at"
+        )
+    if whole[-1]:  # Several dry frames in a row are taken at their word.
+        first = np.flatnonzero(~whole)[-1] + 1
+        outages[first:] = False
+        logger.warning("all rain vanished at %s; check that the radar is working", times[first])
+    for time, frame, outage in zip(times, context, outages, strict=True):
+        if outage.any():
+            frame[outage] = np.nan
+            area = np.count_nonzero(outage) * grid.pixel_km**2
+            logger.warning("rain vanishes at %s; %.0f km² count as an outage", time, area)
+    return outages[-1]

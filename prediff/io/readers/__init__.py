@@ -1,75 +1,112 @@
-"""Hands each radar file to the reader for its format."""
+"""Describes the radar frames in files and folders, and reports the files that cannot be read."""
 
-from functools import partial
-from pathlib import Path
+import logging
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
 
-import h5py
 import numpy as np
 
-from prediff.errors import InputError
-from prediff.io.readers.arrays import scan_npy
-from prediff.io.readers.cf import check_classic_is_whole, scan_cf
-from prediff.io.readers.files import ENDINGS, Paths, existing_paths, list_files, scan_latest
-from prediff.io.readers.geotiff import scan_geotiff
-from prediff.io.readers.grib import scan_grib
-from prediff.io.readers.importers import IMPORTERS_BY_ENDING, scan_with_pysteps
-from prediff.io.readers.knmi import IMAGE, scan_knmi
-from prediff.io.readers.odim import scan_odim
-from prediff.io.readers.source import FORECAST_ATTRIBUTE, ReadOptions, Source, reading
+from prediff.errors import InputError, NoFrames
+from prediff.io.readers.containers import RadarFile, container_of
+from prediff.io.readers.files import Paths, existing_paths, find_files, near_span, scan_latest
+from prediff.io.readers.formats import ENDINGS, FORMATS, reader_of
+from prediff.io.readers.names import name_order, name_pattern, time_in_name
+from prediff.io.readers.source import Damaged, NotObserved, ReadOptions, Source, reading
+from prediff.io.times import parse_span
 
-FORMATS = "CF NetCDF, KNMI or ODIM HDF5, GRIB2, GeoTIFF or NumPy"
+logger = logging.getLogger(__name__)
+MAX_REPORTED = 10
+
+
+@dataclass
+class Scan:
+    """What a look at some files found.
+
+    Attributes:
+        sources: The observed frames.
+        damaged: The fault of each file that should be radar but cannot be read, by its name.
+        forecasts: The same for the files that hold a forecast.
+        unknown: The same for the files in no known format.
+    """
+
+    sources: list[Source] = field(default_factory=list)
+    damaged: dict[str, InputError] = field(default_factory=dict)
+    forecasts: dict[str, InputError] = field(default_factory=dict)
+    unknown: dict[str, InputError] = field(default_factory=dict)
+
+    def require_newest(self) -> None:
+        """Refuse if the newest file is damaged, since the frames before it would pass for now."""
+        newest = PurePath(max(self.sources, key=lambda source: source.times.max()).name)
+        for name, fault in self.damaged.items():
+            ours, theirs = time_in_name(newest), time_in_name(PurePath(name))
+            if ours is None or theirs is None:
+                later = ours is None and name_order(PurePath(name)) > name_order(newest)
+            else:
+                later = bool(theirs > ours)
+            if later:
+                raise fault
+
+    def report(self) -> None:
+        """Name the damaged files in the log."""
+        for fault in list(self.damaged.values())[:MAX_REPORTED]:
+            logger.warning("%s; treated as absent", fault)
+        if more := list(self.damaged)[MAX_REPORTED:]:
+            logger.warning("also damaged, and treated as absent: %s", ", ".join(more))
 
 
 def scan_paths(
     paths: Paths, options: ReadOptions, frames: int | None = None, end: np.datetime64 | None = None
-) -> list[Source]:
+) -> Scan:
     """Describe the files, or at least those of the last `frames` frames up to `end`.
 
-    prediff's own output is passed over, since it is often written beside the radar files.
+    It is an error if they hold no observed frame.
     """
-    named, scan = existing_paths(paths), partial(scan_file, options=options)
-    files = list_files(named, ("",) if options.importer else ENDINGS)
-    sources = (
-        scan_latest(files, scan, frames, end) if frames else list(filter(None, map(scan, files)))
-    )
-    if not sources:
-        raise InputError(f"{named[0]}: holds a forecast, not radar")
-    return sources
+    named, scan = existing_paths(paths), Scan()
+    files, found = find_files(named), dict[Path, list[Source]]()
+    first, last = parse_span(options.start, options.end)
+
+    def sources_of(path: Path) -> list[Source]:
+        if path not in found:
+            found[path] = scan_file(RadarFile(str(path), path), options, scan)
+        return found[path]
+
+    if options.start or options.end:
+        files = near_span(files, first, last)
+    if frames:
+        every = scan_latest(files, sources_of, frames, last if options.end and end is None else end)
+    else:
+        every = [source for path in files for source in sources_of(path)]
+    scan.sources = [told for source in every if len((told := source.told(options)).times)]
+
+    # A file of unknown content is damaged radar if it was named, or is named like radar.
+    patterns = {name_pattern(PurePath(source.name)) for source in every} if scan.unknown else ()
+    given = set(map(str, named))
+    for name, fault in scan.unknown.items():
+        like_radar = name.lower().endswith(ENDINGS) or name_pattern(PurePath(name)) in patterns
+        if name in given or like_radar:
+            scan.damaged[name] = fault
+    if scan.sources:
+        return scan
+    if every:
+        raise NoFrames(f"{named[0]}: no frames between --start and --end")
+    nothing = NoFrames(f"{named[0]}: no radar files ({FORMATS}) in this folder")
+    raise next(iter([*scan.damaged.values(), *scan.forecasts.values()]), nothing)
 
 
-def scan_file(path: Path, options: ReadOptions) -> Source | None:
-    """None for a file that prediff wrote."""
-    name = path.name.lower()
-    importer = options.importer or next(
-        (v for k, v in IMPORTERS_BY_ENDING.items() if name.endswith(k)), None
-    )
-    with reading(path):
-        if path.is_dir():
-            return scan_cf(path, options.variable)
-        if importer:
-            return scan_with_pysteps(path, importer)
-        if h5py.is_hdf5(path):
-            return _scan_hdf5(path, options)
-        with path.open("rb") as stream:
-            start = stream.read(6)
-        if start.startswith(b"CDF"):
-            check_classic_is_whole(path)
-            return scan_cf(path, options.variable)
-        if start.startswith(b"GRIB") or name.endswith((".grib2.gz", ".grb2.gz")):
-            return scan_grib(path)
-        if start.startswith((b"II", b"MM")):
-            return scan_geotiff(path, options.units)
-        if start == b"\x93NUMPY":
-            return scan_npy(path, options)
-    raise InputError(f"{path}: not a {FORMATS} file")
-
-
-def _scan_hdf5(path: Path, options: ReadOptions) -> Source | None:
-    with h5py.File(path) as file:
-        if FORECAST_ATTRIBUTE in file.attrs:
-            return None
-        if IMAGE in file:
-            return scan_knmi(path, file)
-        if "what" in file and "dataset1" in file:
-            return scan_odim(path, file, options.variable)
-    return scan_cf(path, options.variable)
+def scan_file(file: RadarFile, options: ReadOptions, scan: Scan) -> list[Source]:
+    """The sources in a file or container. What it passes over is noted in `scan`."""
+    try:
+        with reading(file.name):
+            head = file.head()
+            if members := container_of(head):
+                return [
+                    each for member in members(file) for each in scan_file(member, options, scan)
+                ]
+            if reader := reader_of(file, head, options.importer):
+                return [replace(s, path=file.path) for s in reader(file, options) if len(s.times)]
+        scan.unknown[file.name] = Damaged(f"{file.name}: not a {FORMATS} file")
+    except Damaged as fault:
+        scan.damaged[file.name] = Damaged(str(fault))  # Its traceback would keep the file open.
+    except NotObserved as fault:
+        scan.forecasts[file.name] = NotObserved(str(fault))
+    return []

@@ -1,102 +1,114 @@
-"""CF NetCDF files and Zarr stores, and xarray objects laid out like them."""
+"""Radar in the CF conventions: which variable, its times and periods, and its packing."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
-import netCDF4
 import numpy as np
 import xarray as xr
 
 from prediff.errors import InputError
 from prediff.extras import import_extra
-from prediff.geometry.grid import GRID_MAPPING, Grid, Region
-from prediff.io.readers.source import FORECAST_ATTRIBUTE, Source
-from prediff.io.units import parse_units
+from prediff.geometry.grid import Region
+from prediff.io.readers.cf_grid import image_plane, is_geographic, scan_grid
+from prediff.io.readers.cf_packing import as_unsigned, is_unsigned, scan_encoding
+from prediff.io.readers.source import Damaged, NotObserved, ReadOptions, Source
+from prediff.io.times import MINUTE, SECOND, parse_time
+from prediff.io.units import Units, parse_units
 
-_AXIS_NAMES = {
-    "y": {"y", "lat", "latitude", "rlat", "northing", "projection_y_coordinate", "grid_latitude"},
-    "x": {"x", "lon", "longitude", "rlon", "easting", "projection_x_coordinate", "grid_longitude"},
-}
-_DEGREES = {"lat": "degrees_north", "lon": "degrees_east"}
+PERIOD_ATTRIBUTE = "averaging_minutes"  # on rates that are the means of overlapping totals
 _STANDARD_NAMES = {
     *("lwe_precipitation_rate", "precipitation_flux", "rainfall_flux", "rainfall_rate"),
     *("precipitation_amount", "rainfall_amount", "equivalent_reflectivity_factor"),
     *("lwe_thickness_of_precipitation_amount", "thickness_of_rainfall_amount"),
 }
 _RAIN_WORDS = ("precip", "rain", "reflectivity")
+# Opens a variable of a file, by name, as an array of the numbers as they are stored.
+OpenStored = Callable[[str], AbstractContextManager[Any]]
 
 
-def open_cf(path: Path, decode_timedelta: bool = False) -> xr.Dataset:
+def open_cf(path: Path, decode_timedelta: bool = False, **options: Any) -> xr.Dataset:
     """A NetCDF file or Zarr store, unread."""
-    if not path.is_dir():
-        return xr.open_dataset(path, engine="netcdf4", decode_timedelta=decode_timedelta)
-    import_extra("zarr", "zarr", path)
-    return xr.open_dataset(
-        path, engine="zarr", consolidated=False, decode_timedelta=decode_timedelta
-    )
+    if path.is_dir():
+        import_extra("zarr", "zarr", path)
+    options |= {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*multiple fill values")
+        return xr.open_dataset(path, decode_timedelta=decode_timedelta, **options)
 
 
-def scan_cf(path: Path, variable: str | None) -> Source | None:
-    with open_cf(path) as dataset:
-        if FORECAST_ATTRIBUTE in dataset.attrs:
-            return None
-        name = choose_variable(dataset, variable, str(path))
-        source = scan_dataset(dataset, name, str(path))
+def scan_dataset(
+    dataset: xr.Dataset,
+    options: ReadOptions | None,
+    name: str,
+    open_stored: OpenStored | None = None,
+) -> Source:
+    """The frames of a dataset in memory, or of a file whose images `open_stored` gives."""
+    options = options or ReadOptions()
+    variable = choose_variable(dataset, options.variable, name)
+    field = dataset.variables[variable]
+    grid, plane = scan_grid(dataset, field, name, options.pixel_km)
+    units = parse_units(options.units or str(field.attrs.get("units", "")))
+    time = _time_variable(dataset, field, name)
+    times, periods = _times_and_periods(dataset, variable, time, units)
+    along = [dimension for dimension in time.dims if dimension not in plane]
+    fixed = _choose_level(dataset, field, [*along, *plane], name, options)
+    order = [d for d in field.dims if d not in fixed]
+    axes = [order.index(dimension) for dimension in (*along, *plane)]
 
     def read(indices: Sequence[int], region: Region) -> np.ndarray:
-        with open_cf(path) as reopened:
-            return _read(_as_frames(reopened[name], str(path)), indices, region)
+        run = list(indices) == list(range(indices[0], indices[-1] + 1))
+        spans = [(indices[0], indices[-1] + 1)] if run else [(i, i + 1) for i in indices]
+        place = fixed | dict(zip(plane, region, strict=True))
+        with open_stored(variable) if open_stored else nullcontext(field) as stored:
+            parts = [
+                np.asarray(stored[tuple(place.get(d, slice(*span)) for d in field.dims)])
+                for span in spans
+            ]
+        frames = [part.transpose(axes) if along else part.transpose(axes)[None] for part in parts]
+        codes = frames[0] if run else np.concatenate(frames)
+        return as_unsigned(codes) if open_stored and is_unsigned(field) else codes
 
-    return replace(source, read=read)
-
-
-def check_classic_is_whole(path: Path) -> None:
-    """Past the end of a classic file the library reads zeros, which would pass for dry weather.
-
-    Past the end of a buffer it raises an error.
-    """
-    with netCDF4.Dataset(path, memory=np.memmap(path, mode="r").data) as file:
-        for variable in file.variables.values():
-            if variable.size:
-                variable[(-1,) * variable.ndim]
-
-
-def scan_dataset(dataset: xr.Dataset, variable: str | None, name: str) -> Source:
-    field = dataset[choose_variable(dataset, variable, name)]
-    frames = _as_frames(field, name)
-    mapping = field.attrs.get("grid_mapping") or field.encoding.get("grid_mapping", GRID_MAPPING)
-    grid = Grid(
-        _coordinate(field, "y", name),
-        _coordinate(field, "x", name),
-        dict(dataset[mapping].attrs) if mapping in dataset.variables else {},
+    source = Source(
+        name,
+        times,
+        grid,
+        field.attrs.get("units"),
+        read,
+        periods,
+        {key: str(dataset.attrs[key]) for key in ("source", "license") if key in dataset.attrs},
+        scan_encoding(field, units, stored=bool(open_stored)),
+        f"CF, {variable}",
     )
-    times, hours = _times(dataset, field, name)
-    if len(times) != len(frames):
-        raise InputError(f"{name}: {len(frames)} frames have {len(times)} time stamps")
-    credit = {key: str(dataset.attrs[key]) for key in ("source", "license") if key in dataset.attrs}
-    units = field.attrs.get("units")
-    return Source(name, times, grid, units, lambda *at: _read(frames, *at), hours, credit)
-
-
-def _read(frames: xr.Variable, indices: Sequence[int], region: Region) -> np.ndarray:
-    return frames[(list(indices), *region)].values
+    written = ~np.isnat(times)
+    if not written.any():
+        raise Damaged(f"{name}: holds no frame with a time stamp")
+    if last := dataset.attrs.get("last_valid_timestep"):  # mlcast lays out times still to come.
+        written &= times <= parse_time(last, f"{name}: last_valid_timestep")
+    return source.only(written & _observed(dataset, source, time) if open_stored else written)
 
 
 def choose_variable(dataset: xr.Dataset, variable: str | None, name: str) -> str:
+    """The name of the variable that holds the rain, which is `variable` if that is given."""
+    fields = {str(key): dataset.variables[key] for key in dataset.data_vars}
     images = [
-        str(key)
-        for key, field in dataset.data_vars.items()
-        if _dimension(field, "y") and _dimension(field, "x")
+        key
+        for key, field in fields.items()
+        if field.ndim >= 2
+        and not any(is_geographic(key, field, axis) for axis in "yx")
+        and image_plane(dataset, field)
     ]
     if not images:
-        raise InputError(f"{name}: no variable has dimensions such as y and x, or lat and lon")
+        raise Damaged(f"{name}: no variable has dimensions such as y and x, or lat and lon")
     if variable:
         candidates = [key for key in images if key == variable]
     else:
-        candidates = [key for key in images if _may_be_rain(dataset[key])] or images
+        candidates = [key for key in images if _may_be_rain(key, fields[key])] or images
         standard = [
-            k for k in candidates if dataset[k].attrs.get("standard_name") in _STANDARD_NAMES
+            k for k in candidates if fields[k].attrs.get("standard_name") in _STANDARD_NAMES
         ]
         candidates = standard or candidates
     if len(candidates) != 1:
@@ -104,71 +116,94 @@ def choose_variable(dataset: xr.Dataset, variable: str | None, name: str) -> str
     return candidates[0]
 
 
-def _may_be_rain(field: xr.DataArray) -> bool:
+def _may_be_rain(name: str, field: xr.Variable) -> bool:
     units = str(field.attrs.get("units", ""))
     if units in ("m", "m s-1", "m/s") or not units:  # These could be terrain, wind or a flag.
-        label = f"{field.name} {field.attrs.get('standard_name', '')}".lower()
+        label = f"{name} {field.attrs.get('standard_name', '')}".lower()
         return any(word in label for word in _RAIN_WORDS)
     return parse_units(units) is not None
 
 
-def _dimension(field: xr.DataArray, axis: str) -> str | None:
-    for dimension in field.dims:
-        attrs = field[dimension].attrs
-        labels = (dimension, attrs.get("axis"), attrs.get("standard_name"))
-        if _AXIS_NAMES[axis] & {str(label).lower() for label in labels}:
-            return str(dimension)
-    return None
+def _choose_level(
+    dataset: xr.Dataset, field: xr.Variable, kept: list[Any], name: str, options: ReadOptions
+) -> dict[Any, Any]:
+    """The index along each dimension that is not time, y or x."""
+    fixed = {dimension: 0 for dimension in field.dims if dimension not in kept}
+    several = [dimension for dimension in fixed if field.sizes[dimension] > 1]
+    if len(several) > 1:
+        raise InputError(f"{name}: has dimensions {field.dims}, not time, y, x and one level")
+    if not several:
+        options.choose_level(name, ["the only one"])
+        return fixed
+    labels = [f"{several[0]} {value}" for value in dataset[several[0]].values]
+    return fixed | {several[0]: options.choose_level(name, labels)}
 
 
-def _coordinate(field: xr.DataArray, axis: str, name: str) -> xr.Variable:
-    dimension = str(_dimension(field, axis))
-    if dimension not in field.coords:
-        raise InputError(f"{name}: dimension {dimension} has no coordinate values")
-    attrs = {key: value for key, value in field[dimension].attrs.items() if key != "bounds"}
-    if dimension.lower()[:3] in _DEGREES:
-        attrs.setdefault("units", _DEGREES[dimension.lower()[:3]])
-    values = field[dimension].values
-    steps = np.diff(values.astype(np.float64))
-    if not steps.size or not steps[0] or not np.allclose(steps, steps.mean(), rtol=0.1, atol=0):
-        raise InputError(f"{name}: {dimension} is not evenly spaced over 2 or more pixels")
-    return xr.Variable(axis, values, attrs)
+def _stamps(dataset: xr.Dataset, field: xr.Variable) -> dict[str, xr.Variable]:
+    return {
+        str(key): stamp
+        for key, stamp in dataset.variables.items()
+        if stamp.dtype.kind == "M"
+        and stamp.ndim <= 1
+        and (set(stamp.dims) <= set(field.dims) or stamp.size == 1)
+    }
 
 
-def _as_frames(field: xr.DataArray, name: str) -> xr.Variable:
-    """The field as (time, y, x), still unread."""
-    plane = [_dimension(field, "y"), _dimension(field, "x")]
-    others = [dimension for dimension in field.dims if dimension not in plane]
-    frames = field.variable.isel({d: 0 for d in others if field.sizes[d] == 1})
-    if frames.ndim > 3:
-        raise InputError(f"{name}: {field.name} has dimensions {field.dims}, not time, y and x")
-    return frames.transpose(..., *plane) if frames.ndim == 3 else frames.set_dims(["time", *plane])
-
-
-def _times(dataset: xr.Dataset, field: xr.DataArray, name: str) -> tuple[np.ndarray, float | None]:
-    """Each frame's time, and the hours that it covers if the file says."""
-    stamps = [
-        stamp
-        for stamp in (dataset[key] for key in dataset.variables)
-        if stamp.dtype.kind == "M" and stamp.ndim <= 1 and set(stamp.dims) <= set(field.dims)
-    ]
+def _time_variable(dataset: xr.Dataset, field: xr.Variable, name: str) -> xr.Variable:
+    stamps = _stamps(dataset, field)
     named = [
         stamp
-        for stamp in stamps
-        if {str(stamp.name).lower(), stamp.attrs.get("standard_name")} & {"time", "valid_time"}
+        for key, stamp in stamps.items()
+        if {key.lower(), stamp.attrs.get("standard_name")} & {"time", "valid_time"}
     ]
-    candidates = named or stamps
     if not named and len(stamps) != 1:
         raise InputError(
             f"{name}: no time coordinate with units such as 'seconds since 1970-01-01'"
         )
-    time = max(candidates, key=lambda stamp: stamp.size)
-    period = None
-    if time.attrs.get("bounds") in dataset.variables:
-        period = np.diff(dataset[time.attrs["bounds"]].values)
-    elif "start_time" in dataset.variables and dataset["start_time"].dtype.kind == "M":
-        period = time.values - dataset["start_time"].values
-    hours = None if period is None else float(np.min(period / np.timedelta64(1, "h")))
-    if time.isnull().any():
-        raise InputError(f"{name}: a time stamp is missing")
-    return np.atleast_1d(time.values).astype("datetime64[s]"), hours or None
+    time = max(named or stamps.values(), key=lambda stamp: stamp.size)
+    return time if set(time.dims) <= set(field.dims) else time.squeeze()
+
+
+def _seconds(stamp: xr.Variable) -> np.ndarray:
+    # Times stored as fractions of a day fall just short of the second.
+    return (np.atleast_1d(stamp.values) + np.timedelta64(500, "ms")).astype("datetime64[s]")
+
+
+def _times_and_periods(
+    dataset: xr.Dataset, variable: str, time: xr.Variable, units: Units | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    times, field = _seconds(time), dataset.variables[variable]
+    minutes = field.attrs.get(PERIOD_ATTRIBUTE)
+    if units and units.kind == "amount":
+        stamps = _stamps(dataset, field)
+        bounds = time.attrs.get("bounds") or time.encoding.get("bounds")
+        if bounds in dataset.variables and dataset.variables[bounds].dtype.kind == "M":
+            edges = _seconds(dataset.variables[bounds].transpose(*time.dims, ...)).reshape(-1, 2)
+            starts, times = edges.min(1), edges.max(1)
+        else:
+            times = _seconds(stamps["end_time"]) if _same_size(stamps, "end_time", time) else times
+            starts = _seconds(stamps["start_time"]) if "start_time" in stamps else times
+        if not (times <= starts).all():
+            return times, np.maximum(times - starts, SECOND)
+        if total := re.search(r"QPE_?(\d\d)([HM])", variable):  # MRMS, as servers convert it
+            minutes = int(total[1]) * (60 if total[2] == "H" else 1)
+    return times, np.full(len(times), round(60 * minutes) * SECOND) if minutes else None
+
+
+def _same_size(stamps: dict[str, xr.Variable], key: str, time: xr.Variable) -> bool:
+    return key in stamps and stamps[key].size == time.size
+
+
+def _observed(dataset: xr.Dataset, source: Source, time: xr.Variable) -> np.ndarray:
+    """Which frames are no forecast: those up to the time at which one was issued."""
+    for key, stamp in _stamps(dataset, time).items():
+        if "forecast_reference_time" in (key, stamp.attrs.get("standard_name")):
+            issued = _seconds(stamp) + MINUTE
+            # An observed amount may give the start of its period as the reference time.
+            starts = source.times - (0 if source.periods is None else source.periods)
+            if not (starts > issued).any():
+                continue
+            if not (source.times <= issued).any():
+                raise NotObserved(f"{source.name}: holds a forecast, not radar")
+            return source.times <= issued
+    return np.ones(len(source.times), bool)

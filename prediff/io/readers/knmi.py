@@ -1,48 +1,62 @@
-"""KNMI HDF5 composites, of rain amount or reflectivity."""
+"""KNMI HDF5 composites, of rain amount, rate or reflectivity."""
 
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from pathlib import Path
 
 import h5py
 import numpy as np
 
 from prediff.geometry.grid import Grid, Region
-from prediff.io.readers.source import Source, hdf_attribute
+from prediff.geometry.projections import metres_in_unit, parse_crs
+from prediff.io.readers.containers import RadarFile
+from prediff.io.readers.source import Encoding, NotObserved, Source, hdf_attribute, one_frame
 
 IMAGE = "image1/image_data"
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 
 
-def scan_knmi(path: Path, file: h5py.File) -> Source:
-    calibration = file["image1/calibration"]
-    gain, offset = _linear_formula(hdf_attribute("calibration_formulas", calibration))
-    units = hdf_attribute("image_geo_parameter", file["image1"]).rpartition("[")[2].rstrip("]")
-    uncovered = [hdf_attribute("calibration_out_of_image", calibration)]
-    missing = hdf_attribute("calibration_missing_data", calibration)
-    if missing != 0:  # Code 0 is labelled missing, but it fills the area without echo.
-        uncovered.append(missing)
+def scan_knmi(file: RadarFile, root: h5py.File) -> list[Source]:
+    """The first image. Further ones of another quantity tell its quality, and are not read."""
+    quantity = hdf_attribute("image_geo_parameter", root["image1"])
+    if hdf_attribute("image_geo_parameter", root.get("image2"), default=None) == quantity:
+        raise NotObserved(
+            f"{file.name}: holds several images of rain, as KNMI's forecasts do; "
+            "give observed composites, with one image a file"
+        )
 
     def read(_: Sequence[int], region: Region) -> np.ndarray:
-        with h5py.File(path) as reopened:
-            codes = reopened[IMAGE][region]
-        return np.where(np.isin(codes, uncovered), np.nan, codes * gain + offset)[None]
+        with h5py.File(file.target()) as reopened:
+            return reopened[IMAGE][region][None]
 
     start, end = (
-        _parse_time(hdf_attribute(f"product_datetime_{edge}", file["overview"]))
+        _parse_time(hdf_attribute(f"product_datetime_{edge}", root["overview"]))
         for edge in ("start", "end")
     )
-    hours = (end - start).total_seconds() / 3600
-    times = np.array([end], "datetime64[s]")
-    return Source(str(path), times, _grid(file), units, read, hours or None, {"source": "KNMI"})
+    source = Source(
+        file.name,
+        **one_frame(end, start),
+        grid=_grid(root["geographic"], root[IMAGE].shape),
+        units=quantity.rpartition("[")[2].rstrip("]"),
+        read=read,
+        credit={"source": "KNMI"},
+        encoding=_encoding(root["image1/calibration"]),
+        format=f"KNMI HDF5, {quantity}",
+    )
+    return [source]
 
 
-def _linear_formula(text: str) -> tuple[float, float]:
-    match = re.fullmatch(r"GEO=(.+)\*PV\+?(.*)", text.replace(" ", ""))
+def _encoding(calibration: h5py.Group) -> Encoding:
+    formula = hdf_attribute("calibration_formulas", calibration)
+    match = re.fullmatch(r"GEO=(.+)\*PV\+?(.*)", formula.replace(" ", ""))
     if not match:
-        raise ValueError(f"calibration {text!r} is not linear")
-    return float(match[1]), float(match[2] or 0)
+        raise ValueError(f"calibration {formula!r} is not linear")
+    outside = hdf_attribute("calibration_out_of_image", calibration)
+    missing = hdf_attribute("calibration_missing_data", calibration)
+    gain, offset = float(match[1]), float(match[2] or 0)
+    if missing == 0:  # Code 0 is labelled missing, but it fills the area without echo.
+        return Encoding(gain, offset, (0,), (outside,))
+    return Encoding(gain, offset, (), tuple({outside, missing}))
 
 
 def _parse_time(text: str) -> datetime:
@@ -51,15 +65,10 @@ def _parse_time(text: str) -> datetime:
     return datetime.strptime(f"{day} {_MONTHS.index(month) + 1} {rest}", "%d %m %Y;%H:%M:%S.%f")
 
 
-def _grid(file: h5py.File) -> Grid:
-    geography = file["geographic"]
-    width, height = (1000 * hdf_attribute(f"geo_pixel_size_{axis}", geography) for axis in "xy")
+def _grid(geography: h5py.Group, shape: tuple[int, ...]) -> Grid:
     proj = hdf_attribute("projection_proj4_params", geography["map_projection"])
-    return Grid.from_corner(
-        left=hdf_attribute("geo_column_offset", geography) * width,
-        top=hdf_attribute("geo_row_offset", geography) * height,
-        size=(-height, width),
-        shape=file[IMAGE].shape,
-        # Most files give the Earth's radii in km.
-        proj=re.sub(r"(\+[ab]=)(\d{4}\.\d*)", lambda m: f"{m[1]}{float(m[2]) * 1000:.3f}", proj),
-    )
+    units_in_km = 1000 / metres_in_unit(parse_crs(proj))
+    width, height = (units_in_km * hdf_attribute(f"geo_pixel_size_{a}", geography) for a in "xy")
+    left = hdf_attribute("geo_column_offset", geography) * width
+    top = hdf_attribute("geo_row_offset", geography) * height
+    return Grid.from_corner(left, top, (-height, width), shape, proj)

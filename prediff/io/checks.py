@@ -1,0 +1,47 @@
+"""Faults in how a file is understood that only its values show."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from prediff.errors import InputError
+
+MOVING_SHARE = 0.01
+
+
+def check_coverage(rates: np.ndarray, impossible: int, name: str) -> None:
+    """Refuse frames (time, y, x) in mm/h whose missing pixels are really the dry ones.
+
+    Then no pixel is dry, the rain fades towards the edge of "coverage", and that edge moves.
+    """
+    if (rates[-1] == 0).any() or (rates == 0).any():
+        return
+    seen = ~np.isnan(rates)
+    frames = np.flatnonzero(seen.any(axis=(1, 2)))
+    if not len(frames):
+        return
+    first, last = seen[frames[0]], seen[frames[-1]]
+    moved = min(np.count_nonzero(first & ~last), np.count_nonzero(last & ~first))
+    if moved <= MOVING_SHARE * np.count_nonzero(last) and (len(frames) > 1 or not impossible):
+        return
+    padded = np.pad(last, 1, constant_values=True)
+    inner = last & padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2]
+    edge, rain = last & ~inner, rates[frames[-1]]
+    if min(inner.sum(), edge.sum()) >= 20 and np.median(rain[edge]) < 0.8 * np.median(rain[inner]):
+        raise InputError(
+            f"{name}: no pixel is dry, and the missing ones follow the rain's outline; give the "
+            "stored number that means dry with --no-echo, or --no-echo nan if dry pixels are masked"
+            " (in an array, fill them with 0)"
+        )
+
+
+def check_not_running(amounts: np.ndarray, name: str) -> None:
+    """Refuse amounts (time, y, x) of no stated period that only ever grow."""
+    if len(amounts) < 3:
+        return
+    for before, after in pairwise(amounts):
+        if (after < before).any() or not (after > before)[before > 0].any():
+            return
+    raise InputError(
+        f"{name}: the amounts never fall, so they are running totals; give the rain of each step"
+    )
