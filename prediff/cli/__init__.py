@@ -15,6 +15,7 @@ from prediff.cli import (
     demo,
     download,
     evaluate,
+    info,
     nowcast,
     plot,
     products,
@@ -32,7 +33,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, nowcast, scenario, plot, products, verify, evaluate, train, calibrate):
+for module in (demo, info, nowcast, scenario, plot, products, verify, evaluate, train, calibrate):
     app.add_typer(module.app)
 app.add_typer(download.app, name="download")
 

@@ -107,17 +107,15 @@ def with_time(output: Path, radar: "xr.DataArray") -> Path:
 
 def check_output(output: Path, inputs: list[Path]) -> None:
     """Refuse to write over a folder, or over radar data among the inputs."""
-    from prediff.io.readers import scan_file
+    from prediff.io.destination import kind_of
     from prediff.io.readers.files import list_files
-    from prediff.io.readers.source import ReadOptions
 
     if output.is_dir() and output.suffix != ".zarr":
         raise InputError(f"{output}: is a folder; name the file to write")
     if not output.exists() or not any(output.samefile(file) for file in list_files(inputs)):
         return
-    with suppress(InputError):
-        if scan_file(output, ReadOptions()) is None:  # an earlier forecast
-            return
+    if kind_of(output):  # an earlier forecast
+        return
     raise InputError(f"{output}: is one of the inputs; write the result elsewhere")
 
 

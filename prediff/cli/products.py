@@ -117,9 +117,7 @@ def series(
     from contextlib import nullcontext
 
     from prediff.io.forecast_file import open_forecast
-    from prediff.io.readers import scan_paths
-    from prediff.io.readers.source import ReadOptions
-    from prediff.io.series import Series
+    from prediff.io.series import open_series
     from prediff.products.series import place_series, write_series
 
     check_output(output, "series", [*inputs, *(observed or []), *(places or [])], overwrite)
@@ -128,7 +126,7 @@ def series(
         raise InputError(f"{forecasts[1]}: give one forecast, and any radar after --observed")
     paths = [*(observed or []), *(path for path in inputs if path not in forecasts)]
     with open_forecast(forecasts[0]) if forecasts else nullcontext() as members:
-        radar = Series(scan_paths(paths, ReadOptions(**reading))) if paths else None
+        radar = open_series(paths, **reading) if paths else None
         named = options.named_places(members, point, lonlat, places, name_property)
         write_series(place_series(members, named, radar), output, wide=wide, overwrite=overwrite)
     logger.info("wrote %s", output)

@@ -103,6 +103,21 @@ class Series:
         """The time over which a frame's amount fell, if its file says."""
         return _period(*self._copies(position)[0])
 
+    def unstated_period(self, positions: Sequence[int]) -> np.timedelta64:
+        """The period of amounts that state none: the step around them, unless that changes."""
+        times = self.times[max(min(positions) - 1, 0) : max(positions) + 2]
+        if len(times) > 1:
+            waits, step = np.diff(times), time_step(times)
+            # Equal longer waits in a row could be absent frames, or longer periods.
+            longer = (steps_between(times) > 1) | (waits > 1.2 * step) | (waits < 0.8 * step)
+            if not (longer[1:] & (waits[1:] == waits[:-1])).any():
+                return step
+        cause = "the frames are unevenly spaced" if len(times) > 1 else "there is only one frame"
+        raise InputError(
+            f"{self.newest.name}: its amounts state no period, and {cause}; "
+            "give the minutes over which each fell with --period"
+        )
+
     def overlap(self, positions: Sequence[int]) -> np.timedelta64 | None:
         """The period of the last of these frames that begins before the one before it ends."""
         for position in positions[:0:-1]:
@@ -127,7 +142,8 @@ class Series:
             )
         rates, impossible, done = np.empty((len(positions), *shape), np.float32), 0, 0
         frames, known = [self._copies(position) for position in positions], len(self._faults)
-        step = self._step_of_amounts(positions, frames)
+        unstated = any(source.periods is None for copies in frames for source, _ in copies)
+        step = self.unstated_period(positions) if unstated and self.units.kind == "amount" else None
         for source, run in groupby((copies[0] for copies in frames), lambda copy: copy[0]):
             indices = [index for _, index in run]
             impossible += self._fill(
@@ -149,7 +165,9 @@ class Series:
             logger.warning("%s; treated as absent", fault)
         return rates, impossible
 
-    def read_checked(self, positions: Sequence[int], need_last: bool = False) -> tuple[np.ndarray, int]:
+    def read_checked(
+        self, positions: Sequence[int], need_last: bool = False
+    ) -> tuple[np.ndarray, int]:
         """Like `read`, but refuses values that show that the files are misunderstood."""
         rates, impossible = self.read(positions, need_last=need_last)
         check_coverage(rates, impossible, self.newest.name)
@@ -174,7 +192,12 @@ class Series:
         return [(self._sources[self._owners[i]], int(self._indices[i])) for i in span]
 
     def _fill(
-        self, out: np.ndarray, source: Source, indices: list[int], region: Region, step: Any
+        self,
+        out: np.ndarray,
+        source: Source,
+        indices: list[int],
+        region: Region,
+        step: np.timedelta64 | None,
     ) -> int:
         try:
             return source.read_rates(indices, region, self._zr, step, out)[1]
@@ -184,26 +207,6 @@ class Series:
                 return sum(self._fill(out[n : n + 1], source, [i], region, step) for n, i in singly)
             out[:], self._faults[source, indices[0]] = np.nan, str(fault)
             return 0
-
-    def _step_of_amounts(
-        self, positions: Sequence[int], frames: list[list[tuple[Source, int]]]
-    ) -> np.timedelta64:
-        """The period of amounts that state none: the step around them, unless that changes."""
-        stated = all(source.periods is not None for copies in frames for source, _ in copies)
-        if self.units.kind != "amount" or stated:
-            return MINUTE
-        times = self.times[max(min(positions) - 1, 0) : max(positions) + 2]
-        if len(times) > 1:
-            waits, step = np.diff(times), time_step(times)
-            # Equal longer waits in a row could be absent frames, or longer periods.
-            longer = (steps_between(times) > 1) | (waits > 1.2 * step) | (waits < 0.8 * step)
-            if not (longer[1:] & (waits[1:] == waits[:-1])).any():
-                return step
-        cause = "the frames are unevenly spaced" if len(times) > 1 else "there is only one frame"
-        raise InputError(
-            f"{self.newest.name}: its amounts state no period, and {cause}; "
-            "give the minutes over which each fell with --period"
-        )
 
     def _check_alike(self, source: Source) -> None:
         both = f"{source.name} and {self.newest.name}"

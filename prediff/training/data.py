@@ -47,7 +47,7 @@ def open_windows(
 def describe_data(windows: Windows, base: dict[str, Any]) -> dict[str, Any]:
     """The dates and credits of what was trained on, with those in a base model's record."""
     credits = [*base.get("data", ())] + [
-        run.series._frames[position][0][0].credit
+        run.series.source_at(position).credit
         for run in windows.split.runs
         for position in run.positions
     ]

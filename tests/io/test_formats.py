@@ -60,7 +60,7 @@ def test_of_many_files_only_a_few_are_opened(tmp_path, monkeypatch, name_shift_h
     prediff.load_forecaster("persistence").stream(radar).save(tmp_path / "forecast.nc")
     opened, scan = [], readers.scan_file
     monkeypatch.setattr(
-        readers, "scan_file", lambda path, options: opened.append(path) or scan(path, options)
+        readers, "scan_file", lambda file, *rest: opened.append(file) or scan(file, *rest)
     )
     xr.testing.assert_equal(open_radar(tmp_path, last=5), radar[-5:])
     assert len(opened) <= 8

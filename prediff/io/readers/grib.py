@@ -63,6 +63,7 @@ PRODUCTS = {
 
 def scan_grib(file: RadarFile, options: ReadOptions) -> list[Source]:
     """A source for each observed message of rain."""
+    import_extra("gribberish", "grib", file.name)
     content = file.content()
     found = [_scan_message(file, content[span], span, options) for span in _messages(content)]
     sources = [source for source in found if source]
@@ -95,7 +96,8 @@ def _section_starts(message: bytes) -> dict[int, int]:
 def _scan_message(
     file: RadarFile, message: bytes, span: slice, options: ReadOptions
 ) -> Source | None:
-    gribberish = import_extra("gribberish", "grib", file.name)
+    import gribberish
+
     starts = _section_starts(message)
     grid_section, parameter = message[starts[3] : starts[4]], starts[4] + 9
     if grid_section[12:14] != b"\0\0":

@@ -66,7 +66,7 @@ def scan_zarr(file: RadarFile, options: ReadOptions) -> list[Source]:
             return [source]
     written = _written_frames(array)
     if 0 < written < len(source.times):
-        # Zarr stores no chunk that is all zero, so only the rain before can tell dry from unwritten.
+        # Zarr stores no chunk that is all zero, so only the rain before tells dry from unwritten.
         told = source.told(replace(options, start=None, end=None))
         if find_outages(told.read_rates([written - 1, written])[0], source.grid, 5).all((1, 2))[1]:
             source = source.only(np.arange(len(source.times)) < written)

@@ -167,7 +167,9 @@ def _grid(proj: str, corners: Corners, scale: tuple[float, float], shape: tuple[
         elif np.allclose(extent / size, pixels - 1, rtol=0, atol=0.2):  # Corners are pixel centres.
             margin = size / 2
         elif not np.allclose(extent / size, pixels, rtol=0, atol=0.5):
-            _check_scale(crs, extent, size * pixels, np.mean([*xs.values()]), np.mean([*ys.values()]))
+            _check_scale(
+                crs, extent, size * pixels, np.mean([*xs.values()]), np.mean([*ys.values()])
+            )
             size = extent / pixels
     elif not size.all():
         raise InputError("states neither its scale nor two opposite corners")
@@ -180,5 +182,7 @@ def _check_scale(crs: Any, extent: np.ndarray, stated: np.ndarray, x: float, y: 
     """The corners decide where the scale is slightly off, or is the distance on the ground."""
     ground = extent * ground_scale(crs, x, y)
     if not np.allclose(extent, stated, rtol=0.01) and not np.allclose(ground, stated, rtol=0.03):
-        spans, gives = (f"{each[0] / 1000:.0f} by {each[1] / 1000:.0f}" for each in (extent, stated))
+        spans, gives = (
+            f"{each[0] / 1000:.0f} by {each[1] / 1000:.0f}" for each in (extent, stated)
+        )
         raise InputError(f"its corners span {spans} km, but its scale gives {gives} km")

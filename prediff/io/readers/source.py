@@ -168,12 +168,13 @@ class Source:
         indices: Sequence[int],
         region: Region = EVERYWHERE,
         zr: tuple[float, float] = MARSHALL_PALMER,
-        step: np.timedelta64 = 5 * MINUTE,
+        step: np.timedelta64 | None = None,
         out: np.ndarray | None = None,
     ) -> tuple[np.ndarray, int]:
         """Frames (time, y, x) in mm/h, and how many impossible values in them became NaN.
 
-        Amounts that state no period fell over `step`. The rates are written to `out` if given.
+        Amounts that state no period fell over `step`, or else over an hour.
+        The rates are written to `out` if given.
         """
         units = require_units(self.units, self.name)
         dry = -np.inf if units.kind == "reflectivity" else 0
@@ -184,7 +185,8 @@ class Source:
                 raise ValueError("its size changed while it was read")
             rows = max(BLOCK_PIXELS // max(codes.shape[2], 1), 1)
             for frame, index in enumerate(indices):
-                hours = (step if self.periods is None else self.periods[index]) / (60 * MINUTE)
+                period = step if self.periods is None else self.periods[index]
+                hours = 1.0 if period is None else float(period / (60 * MINUTE))
                 for top in range(0, codes.shape[1], rows):
                     values = self.encoding.decode(codes[frame, top : top + rows], dry)
                     rates[frame, top : top + rows], count = to_rate(values, units, hours, zr)
