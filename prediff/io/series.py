@@ -13,7 +13,7 @@ from prediff.errors import InputError, NoFrames
 from prediff.geometry.grid import GRID_MAPPING, Grid, Region
 from prediff.io.checks import check_coverage, check_not_running
 from prediff.io.readers import scan_paths
-from prediff.io.readers.cf import PERIOD_ATTRIBUTE
+from prediff.io.readers.cf import PERIOD_ATTRIBUTE, scan_dataset
 from prediff.io.readers.files import Paths
 from prediff.io.readers.source import EVERYWHERE, Damaged, NotObserved, ReadOptions, Source
 from prediff.io.times import (
@@ -255,6 +255,16 @@ def open_series(
         raise NoFrames("; ".join(map(str, [error, *scan.damaged.values()][:3]))) from None
     scan.report()
     return series
+
+
+def series_in_memory(
+    radar: xr.DataArray | xr.Dataset, name: str, at: Time | None = None, **options: Any
+) -> Series:
+    """An xarray object, read as a file would be. Messages call it `name`, unless it has a file."""
+    settings = ReadOptions(**options)
+    dataset = radar if isinstance(radar, xr.Dataset) else radar.to_dataset(name="radar")
+    source = scan_dataset(dataset, settings, radar.encoding.get("source", name))
+    return Series([source.told(settings)], at=at, zr=settings.zr)
 
 
 def open_grid(paths: Paths, at: Time | None = None, **options: Any) -> Grid:

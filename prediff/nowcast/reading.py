@@ -9,9 +9,7 @@ from prediff.errors import InputError
 from prediff.geometry.grid import Grid
 from prediff.geometry.lagrangian import CLUTTER_RATE, despeckle
 from prediff.io.outages import find_outages
-from prediff.io.readers.cf import scan_dataset
-from prediff.io.readers.source import ReadOptions
-from prediff.io.series import Series
+from prediff.io.series import series_in_memory
 from prediff.io.times import MINUTE, Time, steps_between, time_step
 from prediff.nowcast.inputs import NowcastInput
 
@@ -33,10 +31,8 @@ def read_input(
         raise InputError(
             f"radar must be an xarray object, as from open_radar, not {type(radar).__name__}"
         )
-    name, options = radar.encoding.get("source", "the radar array"), ReadOptions(units)
-    dataset = radar if isinstance(radar, xr.Dataset) else radar.to_dataset(name="radar")
-    series = Series([scan_dataset(dataset, options, name).told(options)], at=at)
-    grid, start = series.grid, series.times[-1]
+    series = series_in_memory(radar, "the radar array", at, units=units)
+    name, grid, start = series.newest.name, series.grid, series.times[-1]
     # One frame more than the context shows the true step when frames are absent.
     recent = series.times[-frames - 1 :]
     step = time_step(recent) if len(recent) > 1 else series.step

@@ -7,9 +7,7 @@ import xarray as xr
 
 from prediff.errors import InputError
 from prediff.geometry.subgrid import on_pixels_of
-from prediff.io.readers.cf import scan_dataset
-from prediff.io.readers.source import ReadOptions
-from prediff.io.series import Series
+from prediff.io.series import Series, series_in_memory
 from prediff.io.units import MARSHALL_PALMER, Units, parse_units, to_rate
 from prediff.verification.comparison import Statistics
 from prediff.verification.metric import EnsembleMetric, Scores, all_scores
@@ -87,10 +85,7 @@ def series_of(radar: Any, name: str, **reading: Any) -> Series:
     """Radar in memory, read as a file would be. `reading` may give `units`, `variable` and `zr`."""
     if not isinstance(radar, xr.DataArray | xr.Dataset):
         raise InputError(f"{name}: expected an xarray object, not {type(radar).__name__}")
-    options = ReadOptions(**reading)
-    dataset = radar if isinstance(radar, xr.Dataset) else radar.to_dataset(name="radar")
-    source = scan_dataset(dataset, options.variable, radar.encoding.get("source", name))
-    return Series([source], units=options.units, zr=options.zr)
+    return series_in_memory(radar, name, **reading)
 
 
 def rates(

@@ -49,5 +49,5 @@ def scan_encoding(field: xr.Variable, units: Units | None, stored: bool) -> Enco
     else:  # Zarr's default fill value is 0, and no rain is never missing.
         dry = {0} & {*fill, *missing} if not offset else set()
     low, high = valid.tolist()
-    no_coverage = tuple({*fill, *missing} - dry)
+    no_coverage = tuple(code for code in {*fill, *missing} - dry if not np.isnan(code))
     return Encoding(gain, offset, tuple(dry), no_coverage, (low, high) if stated else None)
