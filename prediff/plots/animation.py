@@ -2,6 +2,7 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
@@ -10,10 +11,15 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from prediff.atomic import atomic_write
-from prediff.plots.maps import LEGEND, draw_rain, hatch, headline, rain_colorbar
+from prediff.io.destination import check_output
+from prediff.plots.captions import moment
+from prediff.plots.colours import RAIN
+from prediff.plots.maps import cells, draw_field, hatch, rain_colorbar
+from prediff.plots.sheet import PictureOptions, Sheet
 
 PAST_FRAMES = 4
-PANEL_INCHES = 3.8
+COLUMNS = 3
+PANEL_INCHES = 4.2
 FRAME_MILLISECONDS = 350
 
 
@@ -23,46 +29,61 @@ def plot_animation(
     path: str | PathLike[str],
     *,
     members: int = 2,
-) -> None:
-    """Up to the start every panel shows the radar. A time without radar is grey."""
-    start = forecast["forecast_reference_time"].values
-    panels = {f"Member {int(m['realization'])}": m for m in forecast["precip_intensity"][:members]}
-    times = forecast["time"].values
-    if observed is not None:
-        past = observed["time"].values[observed["time"].values <= start][-PAST_FRAMES:]
-        times = np.concatenate([past, times])
-        panels = {"Radar": observed.reindex(time=times), **panels}
+    **options: Unpack[PictureOptions],
+) -> Figure:
+    """Write a GIF that runs from the last radar frames to the last lead, and return its figure.
 
-    height = PANEL_INCHES * min(forecast.sizes["y"] / forecast.sizes["x"], 3)
-    figure = Figure(
-        (max(PANEL_INCHES * len(panels) + 1, 7), height + 1), dpi=90, layout="constrained"
-    )
-    canvas, grid = FigureCanvasAgg(figure), figure.subplots(1, len(panels), squeeze=False)
-    figure.supxlabel(LEGEND, fontsize=9)
-    frames: list[Image.Image] = []
-    for time in times:
-        for axes, (label, fields) in zip(grid[0], panels.items(), strict=True):
-            axes.clear()
-            image = draw_rain(axes, (fields if time > start else panels["Radar"]).sel(time=time))
-            axes.set_title(label if time > start else "Radar")
-            if time > start and label != "Radar":
-                hatch(axes, forecast["unobserved_inflow"].sel(time=time))
-        figure.suptitle(f"{headline(forecast)}: {(time - start) / np.timedelta64(1, 'm'):+g} min")
-        if not frames:
-            rain_colorbar(figure, image, grid)
+    Up to the start every panel shows the radar. If the radar goes on past the start it keeps a
+    panel, which is grey at times without a frame. Arguments as for `plot_overview`.
+
+    Example:
+        `plot_animation(forecast, radar, "loop.gif", members=3)`
+    """
+    sheet = Sheet(forecast, observed, **options)
+    check_output(path, "picture", overwrite=sheet.overwrite)
+    leads, past = sheet.data["time"].values, sheet.past(PAST_FRAMES)
+    panels = {
+        f"Member {int(m['realization'])}": m for m in sheet.data["precip_intensity"][:members]
+    }
+    if sheet.observed is not None:
+        radar = sheet.observed.reindex(time=[*past, *leads])
+        if np.isin(leads, sheet.observed["time"]).any():
+            panels = {"Radar": radar, **panels}
+
+    columns, rows = min(len(panels), COLUMNS), -(-len(panels) // COLUMNS)
+    height = PANEL_INCHES * np.clip(sheet.aspect, 0.4, 2) + 0.3
+    figure = sheet.figure(max(PANEL_INCHES * columns + 1, 7), height * rows + 0.8)
+    figure.set_dpi(90)
+    canvas, grid = FigureCanvasAgg(figure), figure.subplots(rows, columns, squeeze=False)
+    images = [
+        draw_field(axes, fields[0], RAIN, sheet.overlay)
+        for axes, fields in zip(grid.flat, panels.values(), strict=False)
+    ]
+    for axes in grid.flat[len(panels) :]:
+        axes.set_axis_off()
+    rain_colorbar(figure, images[0], grid)
+    frames, marks = [], []
+    for time in (*past, *leads):
+        while marks:
+            marks.pop().remove()
+        for axes, image, (label, fields) in zip(grid.flat, images, panels.items(), strict=False):
+            label, fields = ("Radar", radar) if time in past else (label, fields)
+            image.set_data(cells(fields.sel(time=time)))
+            axes.set_title(f"{label}, {moment(forecast, time, sheet.timezone)}", fontsize=11)
+            if label != "Radar":
+                marks += hatch(axes, sheet.data["unobserved_inflow"].sel(time=time))
         canvas.draw()
         figure.set_layout_engine("none")  # The first frame's layout stays, so nothing jumps.
-        frames.append(
-            Image.fromarray(np.array(canvas.buffer_rgba()))
-            .convert("RGB")
-            .quantize(method=Image.Quantize.MAXCOVERAGE)
-        )
+        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        frames.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
     with atomic_write(Path(path)) as temporary:
-        frames[0].save(
+        first, *later = frames
+        first.save(
             temporary,
             "GIF",
             save_all=True,
-            append_images=frames[1:],
+            append_images=later,
             duration=FRAME_MILLISECONDS,
             loop=0,
         )
+    return figure

@@ -1,105 +1,115 @@
-"""Single maps of rain and probability, in the colours that all pictures share."""
+"""The parts of a picture of maps: fields over geography, hatching, colour bars and saving."""
+
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
+from prediff.atomic import atomic_write
 from prediff.geometry.grid import Grid
+from prediff.io.destination import check_output
+from prediff.plots.basemap import draw_geography
+from prediff.plots.colours import FAINT_INK, PROBABILITY, RAIN, Scale
+from prediff.plots.colours import NO_COVERAGE as NO_COVERAGE
+from prediff.plots.extent import bounds, north_up, shrunk
+from prediff.plots.geography import Geography, Overlay, Places
 
-NO_COVERAGE = "#c8c8c8"
-LEGEND = "Grey: no radar. Hatched: unknown, as rain there comes from outside coverage."
-MAX_MAP_PIXELS = 1000  # Larger grids are thinned; no panel is as wide.
-
-
-class Scale:
-    """A colour from each level to the next, and white below the first."""
-
-    def __init__(self, levels: tuple[float, ...], colours: str) -> None:
-        self.levels, self.colours = levels, colours.split()
-        classes = ListedColormap(self.colours[: len(levels) - 1])
-        self.cmap = classes.with_extremes(under="white", over=self.colours[-1], bad=NO_COVERAGE)
-        self.norm = BoundaryNorm(levels, classes.N)
+Destination = str | PathLike[str] | None
+MAX_MAP_PIXELS = 1500  # Larger grids are thinned; no map is as wide.
 
 
-RAIN = Scale(
-    (0.1, 0.25, 0.5, 1, 2, 3.5, 5, 10, 20, 35, 50, 100),
-    "#cfe3f5 #9cc3e8 #5d9bd6 #2a6fb8 #2fa58a #6cc24a #e8e23a #f5a82b "
-    "#ea5d1f #c21d2c #a31a8c #5b0f6b",
-)
-PROBABILITY = Scale(
-    (0.049, 0.149, 0.299, 0.499, 0.699, 0.849, 0.949, 1.001),
-    "#fdebcf #fbc99a #f59b7c #e2677f #b4408a #7a2387 #3f1163",
-)
-DEVIATION = Scale(
-    (0.03, 0.1, 0.3, 1, 3, 10, 30), "#e4f1d9 #b2dcb4 #6cc0ae #3597b0 #2f62a3 #33307c #1d1140"
-)
+def draw_field(
+    axes: Axes, field: xr.DataArray, scale: Scale, overlay: Overlay | None = None
+) -> AxesImage:
+    """Draw a field (y, x) on a map, north up. The axes are in the grid's own coordinates."""
+    grid = Grid.of(field)
+    left, bottom, right, top = bounds(grid)
+    image = axes.imshow(
+        cells(field),
+        cmap=scale.cmap,
+        norm=scale.norm,
+        interpolation="nearest",
+        interpolation_stage="data",
+        extent=(left, right, bottom, top),
+    )
+    draw_geography(axes, grid, overlay)
+    return image
 
 
-def draw_rain(axes: Axes, rate: xr.DataArray) -> AxesImage:
-    return _draw(axes, rate, RAIN)
+def draw_rain(axes: Axes, rate: xr.DataArray, places: Places | None = None) -> AxesImage:
+    """`draw_field` for a rain rate in mm/h."""
+    return draw_field(axes, rate, RAIN, Geography.of(Grid.of(rate)).overlay(places))
 
 
-def draw_probability(axes: Axes, probability: xr.DataArray) -> AxesImage:
-    return _draw(axes, probability, PROBABILITY)
+def draw_probability(
+    axes: Axes, probability: xr.DataArray, places: Places | None = None
+) -> AxesImage:
+    """`draw_field` for a probability from 0 to 1."""
+    return draw_field(
+        axes, probability, PROBABILITY, Geography.of(Grid.of(probability)).overlay(places)
+    )
 
 
-def draw_deviation(axes: Axes, variance: xr.DataArray) -> AxesImage:
-    return _draw(axes, variance**0.5, DEVIATION)
+def cells(field: xr.DataArray) -> np.ndarray:
+    """The field (y, x) as a map shows it: north up, and thinned if it is very large."""
+    shape = Grid.of(field).shape
+    return north_up(field, shrunk(shape, MAX_MAP_PIXELS / max(shape)))
+
+
+def hatch(axes: Axes, flag: xr.DataArray) -> list:
+    """Hatch a map where `flag` (y, x) is set, and return what was added to it."""
+    flagged = cells(flag)
+    if not flagged.any():
+        return []
+    left, bottom, right, top = bounds(Grid.of(flag))
+    marks = axes.contourf(
+        flagged,
+        [0.5, 1.5],
+        colors="none",
+        hatches=["////"],
+        origin="upper",
+        extent=(left, right, bottom, top),
+    )
+    marks.set(edgecolor=FAINT_INK, linewidth=0, hatch_linewidth=0.5)
+    return [marks]
 
 
 def rain_colorbar(
     figure: Figure, image: AxesImage, beside: np.ndarray, scale: Scale = RAIN
 ) -> None:
-    aspect = 20 * min(len(beside), 2)
-    figure.colorbar(
+    """Put the key of an image's `scale` to the right of the rows of axes `beside`."""
+    is_open = len(scale.colours) == len(scale.levels)
+    bar = figure.colorbar(
         image,
         ax=beside,
-        ticks=scale.levels,
-        format="%g",
-        label="mm/h",
-        extend="max",
-        aspect=aspect,
-        shrink=0.8,
-        fraction=0.02,
+        label="" if scale is PROBABILITY else scale.units,
+        extend="max" if is_open else "neither",
+        aspect=(20 if is_open else 14) * min(len(beside), 2) * max(beside.size == 1, 0.7) * 1.5,
+        shrink=0.85,
+        fraction=0.03,
+        pad=0.015,
     )
+    bar.set_ticks(scale.edges, labels=scale.labels, fontsize=9)
+    bar.ax.tick_params(length=0)
+    bar.outline.set_visible(False)  # type: ignore[operator]
 
 
 def probability_colorbar(figure: Figure, image: AxesImage, beside: np.ndarray) -> None:
-    aspect = 12 * min(len(beside), 3)
-    figure.colorbar(
-        image, ax=beside, ticks=PROBABILITY.levels, format="{x:.0%}", aspect=aspect, fraction=0.02
-    )
+    """`rain_colorbar` for a probability."""
+    rain_colorbar(figure, image, beside, PROBABILITY)
 
 
-def hatch(axes: Axes, flag: xr.DataArray) -> None:
-    flagged = north_up(flag)
-    if flagged.any():
-        marks = axes.contourf(flagged, [0.5, 1.5], colors="none", hatches=["////"])
-        marks.set_edgecolor("#777777")
-        marks.set_linewidth(0)
+def save_figure(figure: Figure, path: Destination, overwrite: bool = False) -> Figure:
+    """Write the figure as PNG, PDF or SVG, by the path's ending, and return it.
 
-
-def headline(forecast: xr.Dataset, title: str = "") -> str:
-    kind = "Scenario (not a forecast)" if "guidance" in forecast.attrs else "Nowcast"
-    start = str(forecast["forecast_reference_time"].values)[:16].replace("T", " ")
-    return f"{title or kind}, from {start} UTC"
-
-
-def north_up(field: xr.DataArray) -> np.ndarray:
-    every = -(-max(field.shape) // MAX_MAP_PIXELS)
-    return field.transpose("y", "x").values[Grid.of(field).north_up][::every, ::every]
-
-
-def _draw(axes: Axes, field: xr.DataArray, scale: Scale) -> AxesImage:
-    axes.set(xticks=[], yticks=[])
-    height, width = Grid.of(field).spacing_km
-    return axes.imshow(
-        north_up(field),
-        cmap=scale.cmap,
-        norm=scale.norm,
-        interpolation="nearest",
-        aspect=height / width,
-    )
+    Nothing is written if `path` is None.
+    """
+    if path is not None:
+        check_output(path, "picture", overwrite=overwrite)
+        with atomic_write(Path(path)) as temporary:
+            figure.savefig(temporary, format=Path(path).suffix[1:].lower(), dpi=120)
+    return figure

@@ -1,144 +1,147 @@
 """Grids of maps with a column for each of a few leads: members, probabilities or variances."""
 
-from collections.abc import Mapping
-from os import PathLike
-from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from prediff.atomic import atomic_write
 from prediff.errors import InputError
-from prediff.plots.maps import (
-    DEVIATION,
-    LEGEND,
-    draw_deviation,
-    draw_probability,
-    draw_rain,
-    hatch,
-    headline,
-    probability_colorbar,
-    rain_colorbar,
-)
+from prediff.io.schema import whole_axes
+from prediff.plots.captions import moment
+from prediff.plots.colours import DEVIATION, PROBABILITY, RAIN, Scale
+from prediff.plots.maps import Destination, draw_field, hatch, rain_colorbar, save_figure
+from prediff.plots.sheet import PictureOptions, Sheet
 
 COLUMNS = 4
-PANEL_INCHES = 2.3
-Rows = Mapping[str, xr.DataArray]
+PANEL_INCHES = 2.5
+MAX_ROWS = 50
+Rows = dict[str, xr.DataArray]
 
 
 def plot_overview(
     forecast: xr.Dataset,
-    observed: xr.DataArray | None,
-    path: str | PathLike[str],
+    observed: xr.DataArray | None = None,
+    path: Destination = None,
     *,
     members: int = 2,
     threshold: float = 1.0,
-    title: str = "",
-) -> None:
-    """Save a picture of the radar, some members and, unless it is a scenario, one probability.
+    **options: Unpack[PictureOptions],
+) -> Figure:
+    """The radar, some members and, unless it is a scenario, one probability, at four leads.
 
-    If `observed` goes on past the start time, what happened gets a row too.
+    Args:
+        forecast: From `Nowcaster.forecast` or `open_forecast`.
+        observed: Radar (time, y, x) in mm/h. If it goes on past the start, what happened gets a
+            row too.
+        path: A .png, .pdf or .svg file to write, if any.
+        members: How many members to show.
+        threshold: The rate in mm/h whose probability is shown.
+        options: See `PictureOptions`.
+
+    Example:
+        `plot_overview(forecast, radar, "overview.png", timezone="Europe/Amsterdam")`
     """
-    shown = _few_leads(forecast)
-    chances = {}
-    if "exceedance_probability" in shown:
-        chances = _chances(shown.sel(threshold=[threshold], method="nearest"))
-    _save(shown, _observed(shown, observed) | _members(shown, members), chances, path, title)
+    sheet = Sheet(_few_leads(forecast), observed, **options)
+    chances = {} if "guidance" in forecast.attrs else _chances(sheet, [threshold])
+    return _draw(
+        sheet, {RAIN: _radar(sheet) | _members(sheet, members), PROBABILITY: chances}, path
+    )
 
 
 def plot_members(
     forecast: xr.Dataset,
-    observed: xr.DataArray | None,
-    path: str | PathLike[str],
+    observed: xr.DataArray | None = None,
+    path: Destination = None,
     *,
     members: int = 6,
-) -> None:
-    shown = _few_leads(forecast)
-    _save(shown, _observed(shown, observed) | _members(shown, members), {}, path)
+    **options: Unpack[PictureOptions],
+) -> Figure:
+    """The radar and a row for each of the first `members`. Arguments as for `plot_overview`."""
+    sheet = Sheet(_few_leads(forecast), observed, **options)
+    return _draw(sheet, {RAIN: _radar(sheet) | _members(sheet, members)}, path)
 
 
-def plot_probabilities(forecast: xr.Dataset, path: str | PathLike[str]) -> None:
-    if "exceedance_probability" not in forecast:
-        raise InputError("a scenario has no probabilities, since its members are not a forecast")
-    shown = _few_leads(forecast)
-    _save(shown, {}, _chances(shown), path)
+def plot_probabilities(
+    forecast: xr.Dataset,
+    path: Destination = None,
+    *,
+    threshold: float | None = None,
+    **options: Unpack[PictureOptions],
+) -> Figure:
+    """A row for each of the forecast's thresholds, or for one. Arguments as for `plot_overview`."""
+    sheet = Sheet(_few_leads(forecast), **options)
+    thresholds = list(map(float, forecast.get("threshold", [1])))
+    chances = _chances(sheet, thresholds if threshold is None else [threshold])
+    return _draw(sheet, {PROBABILITY: chances}, path)
 
 
-def plot_uncertainty(forecast: xr.Dataset, path: str | PathLike[str]) -> None:
-    """The mean, and the standard deviations that come from the weather and from the model."""
+def plot_uncertainty(
+    forecast: xr.Dataset, path: Destination = None, **options: Unpack[PictureOptions]
+) -> Figure:
+    """The mean, and the standard deviations that come from the weather and from the model.
+
+    Arguments as for `plot_overview`.
+    """
     if "epistemic_variance" not in forecast:
         raise InputError(
             "the forecast has no split of its variance; make it with --model A@dropout or A+B"
         )
-    shown = _few_leads(forecast)
-    variances = {
-        f"{label} spread": shown[f"{label.lower()}_variance"]
+    sheet = Sheet(_few_leads(forecast), **options)
+    deviations = {
+        f"{label} spread": sheet.data[f"{label.lower()}_variance"] ** 0.5
         for label in ("Aleatoric", "Epistemic")
     }
-    mean = {"Mean of the members": shown["precip_intensity"].mean("realization")}
-    _save(shown, mean, {}, path, variances=variances)
+    mean = {"Mean of the members": sheet.data["precip_intensity"].mean("realization")}
+    return _draw(sheet, {RAIN: mean, DEVIATION: deviations}, path)
 
 
 def _few_leads(forecast: xr.Dataset) -> xr.Dataset:
+    forecast = whole_axes(forecast)
     ends = np.ceil(np.linspace(0, forecast.sizes["time"], COLUMNS + 1)[1:]).astype(int)
     return forecast.isel(time=np.unique(ends - 1))
 
 
-def _observed(shown: xr.Dataset, observed: xr.DataArray | None) -> dict[str, xr.DataArray]:
-    if observed is None:
+def _radar(sheet: Sheet) -> Rows:
+    if sheet.observed is None:
         return {}
-    start, times = shown["forecast_reference_time"].values, observed["time"].values
     rows = {
-        "Radar up to the start": observed.isel(time=np.flatnonzero(times <= start)[-COLUMNS:]),
-        "What happened": observed.reindex(time=shown["time"].values),
+        "Radar up to the start": sheet.observed.sel(time=sheet.past(COLUMNS)),
+        "What happened": sheet.observed.reindex(time=sheet.data["time"].values),
     }
     return {label: frames for label, frames in rows.items() if frames.notnull().any()}
 
 
-def _members(shown: xr.Dataset, count: int) -> dict[str, xr.DataArray]:
-    return {
-        f"Member {int(member['realization'])}": member
-        for member in shown["precip_intensity"][:count]
-    }
+def _members(sheet: Sheet, count: int) -> Rows:
+    return {f"Member {int(m['realization'])}": m for m in sheet.data["precip_intensity"][:count]}
 
 
-def _chances(shown: xr.Dataset) -> dict[str, xr.DataArray]:
-    return {
-        f"Chance of ≥ {float(p['threshold']):g} mm/h": p for p in shown["exceedance_probability"]
-    }
+def _chances(sheet: Sheet, thresholds: list[float]) -> Rows:
+    return {f"Chance of ≥ {level:g} mm/h": sheet.chance(level) for level in thresholds}
 
 
-def _save(
-    shown: xr.Dataset,
-    rain: Rows,
-    chances: Rows,
-    path: str | PathLike[str],
-    title: str = "",
-    variances: Rows | None = None,
-) -> None:
-    rows, start = {**rain, **chances, **(variances or {})}, shown["forecast_reference_time"].values
-    height = PANEL_INCHES * min(shown.sizes["y"] / shown.sizes["x"], 3) + 0.25
-    figure = Figure((PANEL_INCHES * COLUMNS + 1.2, height * len(rows) + 0.7), layout="constrained")
-    panels = figure.subplots(len(rows), COLUMNS, squeeze=False)
-    for row, (label, frames) in zip(panels, rows.items(), strict=True):
-        row[0].set_ylabel(label)
-        draw = draw_rain if label in rain else draw_probability if chances else draw_deviation
-        for axes, frame in zip(row, frames, strict=False):
-            draw(axes, frame)
-            minutes = (frame["time"].values - start) / np.timedelta64(1, "m")
-            axes.set_title(f"{minutes:+g} min" if minutes else "start", fontsize=9)
-            if "forecast_period" in frame.coords:
-                hatch(axes, shown["unobserved_inflow"].sel(time=frame["time"]))
-        for axes in row[len(frames) :]:
-            axes.set_axis_off()
-    if rain:
-        rain_colorbar(figure, panels[0, 0].images[0], panels[: len(rain)])
-    if chances:
-        probability_colorbar(figure, panels[-1, 0].images[0], panels[len(rain) :])
-    if variances:
-        rain_colorbar(figure, panels[-1, 0].images[0], panels[len(rain) :], DEVIATION)
-    figure.suptitle(headline(shown, title), parse_math=False)
-    figure.supxlabel(LEGEND, fontsize=9)
-    with atomic_write(Path(path)) as temporary:
-        figure.savefig(temporary, dpi=110)
+def _draw(sheet: Sheet, groups: dict[Scale, Rows], path: Destination) -> Figure:
+    """Each group of rows shares a scale and a colour bar."""
+    count = sum(map(len, groups.values()))
+    if count > MAX_ROWS:
+        raise InputError(f"{count} rows of maps are over the limit of {MAX_ROWS}; show fewer")
+    height = PANEL_INCHES * np.clip(sheet.aspect, 0.5, 2.5) + 0.15
+    figure = sheet.figure(PANEL_INCHES * COLUMNS + 1.2, height * count + 0.8)
+    panels, times = figure.subplots(count, COLUMNS, squeeze=False), None
+    for scale, rows in groups.items():
+        group, panels = panels[: len(rows)], panels[len(rows) :]
+        for row, (label, frames) in zip(group, rows.items(), strict=True):
+            row[0].set_ylabel(label)
+            for axes, frame in zip(row, frames, strict=False):
+                time = frame["time"].values
+                image = draw_field(axes, frame, scale, sheet.overlay)
+                if not np.array_equal(times, frames["time"]):
+                    axes.set_title(moment(sheet.data, time, sheet.timezone), fontsize=10)
+                if "forecast_period" in frame.coords:
+                    hatch(axes, sheet.data["unobserved_inflow"].sel(time=time))
+            for axes in row[len(frames) :]:
+                axes.set_axis_off()
+            times = frames["time"]
+        if rows:
+            rain_colorbar(figure, image, group, scale)
+    return save_figure(figure, path, sheet.overwrite)
