@@ -10,6 +10,7 @@ from prediff.errors import InputError
 from prediff.geometry.grid import GRID_MAPPING, Grid
 from prediff.io.readers.source import FORECAST_ATTRIBUTE
 from prediff.io.series import RATE_ATTRS
+from prediff.io.times import MINUTE
 from prediff.io.writers.images import ImageVariable
 
 FORMAT_VERSION = 1
@@ -17,7 +18,6 @@ DEFAULT_THRESHOLDS = (0.1, 1.0, 5.0, 10.0)
 # Rates are whole multiples of this many mm/h. It is a power of two, so the file's 16-bit integers
 # decode to exactly the numbers from which the probabilities were counted.
 RATE_STEP = np.float32(1 / 64)
-MINUTE = np.timedelta64(1, "m")
 FLAG_ATTRS = {
     "comment": "Where set, no observation stands behind the forecast; treat it as unknown.",
     "flag_values": np.array([0, 1], np.int8),

@@ -223,7 +223,7 @@ class _Tile:
             SPREAD.name: lambda: rates.std(0, ddof=int(len(rates) > 1)),
             QUANTILE.name: lambda: member_quantiles(rates, self.header["quantile"].values),
             AT_PIXEL.name: lambda: self._shares(rates, "threshold"),
-            NEARBY.name: lambda: self._shares(around, "threshold", self._nearby),
+            NEARBY.name: lambda: self._shares(around, "threshold", nearby=True),
         }
 
     def _of_totals(
@@ -240,23 +240,19 @@ class _Tile:
     def _stored(self, name: str, lead: int) -> np.ndarray:
         return self.forecast[name].variable[lead, *self.tile.region].values
 
-    def _nearby(self, hit: np.ndarray) -> np.ndarray:
-        return cv2.dilate(hit, self.disc)
-
-    def _shares(
-        self,
-        members: np.ndarray,
-        levels: str,
-        spread: Callable[[np.ndarray], np.ndarray] = np.asarray,
-    ) -> np.ndarray:
+    def _shares(self, members: np.ndarray, levels: str, nearby: bool = False) -> np.ndarray:
         """The share of members that reach each level; NaN where any of them is missing."""
-        counts = np.zeros((self.header.sizes[levels], *members.shape[1:]), np.uint16)
+        whole, radius = Box.of(members.shape[1:]), max(self.disc.shape) // 2
+        counts = np.zeros((self.header.sizes[levels], *whole.shape), np.uint16)
         for count, level in zip(counts, self.header[levels].values.astype(np.float32), strict=True):
-            for hit in members >= level:
-                if hit.any():
-                    count += spread(hit.view(np.uint8))
+            for member in members:
+                hit = (member >= level).view(np.uint8)
+                left, top, width, height = cv2.boundingRect(hit)
+                if width:  # The work follows the wet area.
+                    wet = (Box(top, left, top + height, left + width).grown(radius) & whole).region
+                    count[wet] += cv2.dilate(hit[wet], self.disc) if nearby else hit[wet]
         shares = np.where(np.isnan(members.max(0)), np.nan, counts / np.float32(len(members)))
-        return shares if members.shape[1:] == self.tile.shape else shares[:, *self.inner]
+        return shares[:, *self.inner] if nearby else shares
 
 
 def _choose(forecast: xr.Dataset, names: Sequence[str], empty: list[str]) -> list[ImageVariable]:

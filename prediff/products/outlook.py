@@ -162,13 +162,12 @@ def _timing(wet: np.ndarray, times: np.ndarray, known: np.ndarray) -> dict[str, 
     begun = np.logical_or.accumulate(wet, 1)
     ended = begun & ~np.logical_or.accumulate(wet[:, ::-1], 1)[:, ::-1]
     share = begun.mean(0)
+    after_start = (share >= LIKELY).cumsum(0) > 1
     return {
         "rain_probability": np.where(known, share[-1], np.nan),
         "earliest_start": first_time(share >= EARLIEST),
         "likely_start": first_time(share >= LIKELY),
-        "likely_stop": first_time(
-            (share >= LIKELY) & (ended.sum(0) >= LIKELY * begun[:, -1].sum(0))
-        ),
+        "likely_stop": first_time(after_start & (ended.sum(0) >= LIKELY * begun[:, -1].sum(0))),
     }
 
 

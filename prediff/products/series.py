@@ -13,9 +13,10 @@ from prediff.atomic import atomic_write
 from prediff.errors import InputError
 from prediff.geometry.grid import Grid, Region
 from prediff.io.destination import KIND_ATTRIBUTE, check_output
-from prediff.io.schema import MINUTE, file_attrs, lead_minutes, step_minutes
+from prediff.io.schema import file_attrs, lead_minutes, step_minutes
 from prediff.io.series import RATE_ATTRS, Series
 from prediff.io.tables import write_csv
+from prediff.io.times import MINUTE, time_step
 from prediff.io.writers.netcdf import as_os_error
 from prediff.products.places import PlacePixels, Places, place_rain
 
@@ -113,8 +114,7 @@ def _observed_rain(
 ) -> xr.Dataset:
     """By (time, place), up to `end`. A frame counts for the time since the one before."""
     times = times[times <= end]
-    gaps, counts = np.unique(np.diff(times), return_counts=True)
-    step = gaps[counts.argmax()] if len(gaps) else step
+    step = time_step(times) if len(times) > 1 else step
     if step is None:
         raise InputError("the radar has only one frame, so the time that it stands for is unknown")
     if (end - times[0]) / step * len(pixels.places) > MAX_ROWS:
