@@ -22,9 +22,14 @@ from prediff.cli import (
     scenario,
     train,
     verify,
+    watch,
 )
 from prediff.errors import InputError
 
+COMMANDS = (
+    *(demo, info, nowcast, watch, scenario, plot, products),
+    *(verify, evaluate, train, calibrate),
+)
 LESS_MEMORY = "use a smaller area, lead or batch size"
 
 app = typer.Typer(
@@ -33,7 +38,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, info, nowcast, scenario, plot, products, verify, evaluate, train, calibrate):
+for module in COMMANDS:
     app.add_typer(module.app)
 app.add_typer(download.app, name="download")
 

@@ -1,0 +1,143 @@
+"""A running log of scores, which grows as the radar for earlier forecasts arrives."""
+
+import csv
+import io
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from prediff.errors import InputError, NoFrames
+from prediff.io.destination import kind_of
+from prediff.io.forecast_file import open_forecast
+from prediff.io.readers.files import Paths
+from prediff.io.series import open_between
+from prediff.io.tables import as_text
+from prediff.verification.errors import Crps, Errors
+from prediff.verification.metric import RAIN_THRESHOLDS
+from prediff.verification.saved import NotObservedYet, rows_by_lead, verify_forecasts
+from prediff.verification.thresholds import Contingency
+from prediff.verification.uncertainty import Ranks
+
+LATE = np.timedelta64(60, "m")  # A frame that is later than this is no longer waited for.
+COLUMNS = ["start", "lead_minutes", "model", "time", "members", "pixels"]
+SCORES = ["crps", "rmse", "mae", "mean_error", "csi_mean", "spread_error", "coverage_90"]
+SCORERS = Crps(), Errors(), Contingency(RAIN_THRESHOLDS), Ranks()
+
+
+class ScoreLog:
+    """A CSV file with a row for each start, lead and model: the forecast's, and persistence.
+
+    The file is the only record of what has been scored, so a restart repeats and loses nothing.
+    """
+
+    def __init__(self, path: Path, inputs: Paths, reading: dict[str, Any]) -> None:
+        self.path, self._inputs, self._reading = path, inputs, reading
+        self._waiting: dict[np.datetime64, set[np.datetime64]] = {}
+        self._radar: xr.DataArray | None = None
+
+    def update(self, forecasts: dict[np.datetime64, Path], newest: np.datetime64) -> None:
+        """Score each lead up to `newest` that has radar and is not in the log yet."""
+        self._catch_up(forecasts)
+        faults = []
+        for start, waiting in self._waiting.items():
+            try:
+                if due := sorted(time for time in waiting if time <= newest):
+                    waiting -= self._score(forecasts[start], start, due, newest)
+                waiting -= {time for time in waiting if time < newest - LATE}
+            except InputError as fault:  # One damaged forecast must not hold up the others.
+                faults.append(str(fault))
+        self._radar = None
+        if faults:
+            raise InputError(faults[0])
+
+    def _catch_up(self, forecasts: dict[np.datetime64, Path]) -> None:
+        logged = {} if self._waiting else self._logged(forecasts)
+        waiting = {}
+        for start, path in forecasts.items():
+            if start in self._waiting:
+                waiting[start] = self._waiting[start]
+                continue
+            with open_forecast(path) as forecast:
+                waiting[start] = set(_seconds(forecast["time"])) - logged.get(start, set())
+        self._waiting = waiting
+
+    def _logged(self, starts: Collection[np.datetime64]) -> dict[np.datetime64, set[np.datetime64]]:
+        logged: dict[str, set[np.datetime64]] = {f"{start}Z": set() for start in starts}
+        if kind_of(self.path) == "score log":
+            with self.path.open(encoding="utf-8", errors="replace") as lines:
+                for row in csv.DictReader(line for line in lines if line.endswith("\n")):
+                    if row["start"] in logged:
+                        logged[row["start"]].add(np.datetime64(row["time"].rstrip("Z"), "s"))
+        return dict(zip(starts, logged.values(), strict=True))
+
+    def _score(
+        self, path: Path, start: np.datetime64, due: list[np.datetime64], newest: np.datetime64
+    ) -> set[np.datetime64]:
+        with open_forecast(path) as forecast:
+            times = _seconds(forecast["time"])
+            try:
+                radar = self._frames(
+                    start, due[-1], min(times[-1] + LATE, newest), times[0] - start
+                )
+                report = verify_forecasts(forecast.isel(time=np.isin(times, due)), radar, SCORERS)
+            except (NoFrames, NotObservedYet):
+                return set()
+            model, rows, scored = forecast.attrs["model"], [], set()
+        for row in rows_by_lead(report):
+            scored.add(time := start + np.timedelta64(round(60 * row["lead_minutes"]), "s"))
+            ours = row["model"] == "forecast"
+            rows.append(
+                row
+                | {"start": f"{start}Z", "time": f"{time}Z", "members": 1}
+                | ({"model": as_text(model), "members": report["members"]} if ours else {})
+            )
+        self._append(rows)
+        return scored
+
+    def _frames(
+        self, first: np.datetime64, needed: np.datetime64, last: np.datetime64, step: np.timedelta64
+    ) -> xr.DataArray:
+        """The radar from `first` to `needed`. It is read on to `last`, for the next forecasts."""
+        if self._radar is None or self._radar["time"].values[-1] < needed:
+            most = int((last - first) / step) + 1
+            self._radar = open_between(self._inputs, first, last, most, **self._reading)
+        return self._radar
+
+    def _append(self, rows: list[dict[str, Any]]) -> None:
+        """All of the rows or none. Rewriting a log of years at each step would be too slow."""
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        fresh = kind_of(self.path) != "score log"
+        writer.writerows([[*COLUMNS, *SCORES]] if fresh else [])
+        writer.writerows([_cell(row.get(name)) for name in (*COLUMNS, *SCORES)] for row in rows)
+        try:
+            with self.path.open("wb+" if fresh else "rb+", buffering=0) as log:
+                _write_after_last_line(log, text.getvalue().encode())
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be written ({error.strerror})") from error
+
+
+def _write_after_last_line(log: Any, content: bytes) -> None:
+    """A power cut may have left half a line, and a full disk must not."""
+    tail = log.seek(max(log.seek(0, os.SEEK_END) - 2**16, 0))
+    end = log.seek(tail + log.read().rfind(b"\n") + 1)
+    try:
+        while content:
+            content = content[log.write(content) :]
+        end = log.tell()
+    finally:
+        log.truncate(end)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float) and not value.is_integer():
+        return f"{value:.6g}" if np.isfinite(value) else ""
+    return int(value) if isinstance(value, float) else value
+
+
+def _seconds(times: xr.DataArray) -> np.ndarray:
+    return times.values.astype("datetime64[s]")
