@@ -11,7 +11,8 @@ from torch import Tensor
 from prediff_guidance.goal import Goal
 from prediff_guidance.scene import Scene
 
-GOAL_FIELDS = ("target", "at_least", "at_most", "sigma")
+GOAL_FIELDS = ("target", "at_least", "at_most", "sigma", "chance")
+LEAST_CHANCE = 1e-7  # A request that is less likely than this is refused.
 
 
 class ConstraintError(ValueError):
@@ -22,9 +23,28 @@ class ConstraintError(ValueError):
 class Constraint(ABC):
     """A differentiable measure of one member's rain, and what it should come to.
 
-    Give one of `target`, `at_least`, `at_most` and `sigma`. The last is a target that many
-    standard deviations above the mean of the unguided ensemble. `minutes` is a window (from, to)
-    of the leads after `from`, up to and including `to`.
+    Subclass it and write `measure`. Give one of the first five settings.
+
+    Attributes:
+        target: The value that each member is to have.
+        at_least: A lower bound. Only members that break it are moved.
+        at_most: An upper bound, likewise.
+        sigma: A target this many standard deviations above the unguided ensemble's mean.
+        chance: A target that an unguided member reaches with this probability.
+        region: A box (xmin, ymin, xmax, ymax), a file of shapes, GeoJSON or a mask.
+        minutes: A window (from, to) of the leads after `from`, up to and including `to`.
+        units: The units of the measure, for reports.
+        local: Whether the measure reads only its own region. Guidance then works on that part of
+            the grid alone, and `rate` and `scene` are cut to it.
+        linear: Whether it is a sum of rain, which an alignment network's coarse map can give.
+        direct: Whether it is a law that the model's members need not obey. See `Goal`.
+
+    Example:
+        >>> class LastLeadMean(Constraint):
+        ...     def measure(self, rate, scene):
+        ...         return self.select(rate, scene)[-1].mean()
+        >>> print(LastLeadMean(sigma=2))
+        LastLeadMean(sigma=2)
     """
 
     target: float | None = None
@@ -32,12 +52,14 @@ class Constraint(ABC):
     at_least: float | None = None
     at_most: float | None = None
     sigma: float | None = None
+    chance: float | None = None
     region: Any = None
     minutes: tuple[float, float] | None = None
 
     units: ClassVar[str] = ""
-    direct: ClassVar[bool] = False  # See `Goal`.
-    linear: ClassVar[bool] = False  # A sum of rain, which a coarse estimate of the rain can give.
+    local: ClassVar[bool] = False
+    linear: ClassVar[bool] = False
+    direct: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         given = [getattr(self, name) for name in GOAL_FIELDS if getattr(self, name) is not None]
@@ -45,11 +67,22 @@ class Constraint(ABC):
             raise ConstraintError(
                 f"{self}: needs one finite number, for one of {', '.join(GOAL_FIELDS)}"
             )
+        if self.chance is not None and not LEAST_CHANCE <= self.chance < 1:
+            raise ConstraintError(
+                f"{self}: chance is a probability from {LEAST_CHANCE:g} to under 1; 0.01 is 1%"
+            )
+
+    @property
+    def quantity(self) -> str:
+        """What is measured, in the words of a report."""
+        return type(self).__name__
 
     def __str__(self) -> str:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        if hasattr(self.region, "shape") or isinstance(self.region, dict):
-            values["region"] = "polygon" if isinstance(self.region, dict) else "mask"
+        if isinstance(self.region, dict) or hasattr(self.region, "bounds"):
+            values["region"] = "polygon"
+        elif hasattr(self.region, "shape"):
+            values["region"] = "mask"
         settings = ", ".join(
             f"{name}={value}" for name, value in values.items() if value is not None
         )
@@ -57,7 +90,10 @@ class Constraint(ABC):
 
     @abstractmethod
     def measure(self, rate: Tensor, scene: Scene) -> Tensor:
-        """One number from rain (lead, y, x) in mm/h. Leads after an hour may be absent."""
+        """One number from one member's rain (lead, y, x) in mm/h, by torch's operations.
+
+        While a multistep sampler makes one hour, the leads of later hours are absent.
+        """
 
     def select(self, rate: Tensor, scene: Scene) -> Tensor:
         """The rain (lead, pixel) in this constraint's time window and region."""
@@ -77,15 +113,14 @@ class Constraint(ABC):
             )
         return range(int(first), int(last))
 
-    def goal(self, scene: Scene, mean: float, deviation: float) -> Goal:
-        """`mean` and `deviation` are those of the measure over the unguided ensemble."""
-        target = self.target if self.sigma is None else mean + self.sigma * deviation
-        low = next(x for x in (target, self.at_least, -math.inf) if x is not None)
-        high = next(x for x in (target, self.at_most, math.inf) if x is not None)
+    def goal(self, scene: Scene, level: float) -> Goal:
+        """The goal with `level` as its target or bound, however that level was given."""
+        low = -math.inf if self.at_most is not None else level
+        high = math.inf if self.at_least is not None else level
         return Goal(partial(self.measure, scene=scene), low, high, self.direct)
 
 
 def with_gradient_of(value: Tensor, guide: Tensor) -> Tensor:
     """Exactly `value`, with the gradient that it would have if it were in proportion to `guide`."""
     fixed = guide.detach()
-    return value + (guide - fixed) * (value / fixed).nan_to_num(1, 1, 1)
+    return value + (guide - fixed) * (value / fixed).nan_to_num(1, 1, 1).where(value != 0, 1)

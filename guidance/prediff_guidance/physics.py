@@ -9,16 +9,18 @@ from torch import Tensor
 from prediff_guidance.constraint import Constraint, ConstraintError, with_gradient_of
 from prediff_guidance.scene import Scene
 
-KNEE_RATE = 0.5  # mm/h; logarithms of rain turn linear below this
-
 
 class WaterBudget(Constraint):
     """The rain gained or lost since the start, as a share; the root mean square over leads.
 
     Each lead is compared with the newest frame carried along the motion, so what has flowed out
     of the region or into it counts as neither. Rain from beyond coverage is left out.
+
+    Example:
+        WaterBudget(at_most=0.05)
     """
 
+    quantity = "water budget error"
     direct = True
 
     def measure(self, rate: Tensor, scene: Scene) -> Tensor:
@@ -27,8 +29,8 @@ class WaterBudget(Constraint):
             self.select(rate * known, scene),
             self.select(carried * known, scene).sum(1),
         )
-        # By the logarithm's gradient all rain changes by one factor, not the peaks alone.
-        actual = with_gradient_of(rain.sum(1), (rain / KNEE_RATE).log1p().sum(1))
+        # The logarithm's gradient changes all rain by one factor, not the peaks alone.
+        actual = with_gradient_of(rain.sum(1), scene.to_log(rain).sum(1))
         return _root_mean_square(actual - expected) / expected.mean().clamp_min(1e-6)
 
 
@@ -38,9 +40,13 @@ class Continuity(Constraint):
 
     It is the root mean square change of the rain along the motion in one step, as a share of the
     root mean square of the newest frame.
+
+    Example:
+        Continuity(at_most=0.05, scale_km=32)
     """
 
     scale_km: float = field(default=16.0, kw_only=True)
+    quantity = "continuity error"
     direct = True
 
     def __post_init__(self) -> None:
@@ -54,17 +60,17 @@ class Continuity(Constraint):
         usual = _root_mean_square(self._smooth(frames[:1] * known, scene)).clamp_min(1e-6)
         frames = frames[window.start : window.stop + 1]
         with torch.no_grad():
-            residual = (frames[1:] - scene.advect(frames[:-1])) * known
+            residual = (frames[1:] - scene.advect(frames[:-1], 1)) * known
             value = _root_mean_square(self._smooth(residual, scene)) / usual
         if not rate.requires_grad:
             return value
-        # The residual's own gradient creeps, a step at a time. The way to its zero is known:
-        # towards the first frame carried forward, in logarithms as the latents are.
+        # The residual's own gradient converges slowly, as it mends one lead at a time. It is zero
+        # for the first frame carried forward, so take the gradient of the distance to that.
         exact = [frames[:1].detach()]
         for frame in frames[1:].detach():
-            exact.append(torch.where(known, scene.advect(exact[-1]), frame))
+            exact.append(torch.where(known, scene.advect(exact[-1], 1), frame))
         ours, theirs = (
-            self._smooth(x, scene, 0.5).add(KNEE_RATE).log() for x in (frames, torch.cat(exact))
+            scene.to_log(self._smooth(x, scene, 0.5)) for x in (frames, torch.cat(exact))
         )
         return with_gradient_of(value, _root_mean_square(ours - theirs))
 

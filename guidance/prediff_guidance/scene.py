@@ -6,19 +6,27 @@ from functools import cached_property
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Fields are (y, x), north up.
+    """The start of a forecast. Fields are (y, x), north up, on the same pixels as the rain.
 
     Attributes:
         latest: The newest radar frame in mm/h, NaN outside coverage.
         velocity: The rain's motion (y, x, 2), as (x, y) pixels a step.
         leads: How many leads the whole forecast has.
-        locate: Turns a constraint's region into a mask of covered pixels; None is all of them.
+        step_minutes: The time between leads.
+        pixel_km: The side of a pixel.
+        locate: Turns a region into a mask of covered pixels; None is all of them.
+        advect: Carries fields (n, y, x) along the motion by a number of steps, differentiably.
+            Nothing enters from beyond the grid.
+        to_log: From rates to the logarithmic scale on which the model sees rain.
+
+    Example:
+        def measure(self, rate, scene):  # the growth over the first step
+            return (rate[0] - scene.advect(scene.latest.nan_to_num(0)[None], 1)).mean()
     """
 
     latest: Tensor
@@ -27,25 +35,13 @@ class Scene:
     step_minutes: float
     pixel_km: float
     locate: Callable[[Any], Tensor]
-
-    def advect(self, fields: Tensor) -> Tensor:
-        """Carry fields (n, y, x) on by one step. Nothing enters from beyond the grid."""
-        return F.grid_sample(fields[None], self._departures, align_corners=False)[0]
+    advect: Callable[[Tensor, int], Tensor]
+    to_log: Callable[[Tensor], Tensor]
 
     @cached_property
     def carried(self) -> tuple[Tensor, Tensor]:
         """The newest frame carried to each lead, and where it comes from covered ground."""
         covered = self.latest.isfinite()
-        fields = [torch.stack([self.latest.nan_to_num(0.0), covered.float()])]
-        for _ in range(self.leads):
-            fields.append(self.advect(fields[-1]))
-        rain, observed = torch.stack(fields[1:], dim=1)
+        fields = torch.stack([self.latest.nan_to_num(0.0), covered.float()])
+        rain, observed = torch.stack([self.advect(fields, n + 1) for n in range(self.leads)], dim=1)
         return rain, (observed > 0.95) & covered
-
-    @cached_property
-    def _departures(self) -> Tensor:
-        rows, columns = self.latest.shape
-        identity = torch.eye(2, 3, device=self.latest.device)[None]
-        with torch.autocast(self.latest.device.type, enabled=False):
-            arrivals = F.affine_grid(identity, [1, 1, rows, columns], align_corners=False)
-        return arrivals - 2 * self.velocity / self.velocity.new_tensor([columns, rows])

@@ -132,9 +132,8 @@ def _guided(
         rain = _rain(request, quantity)
         step = np.diff(rain["time"].values)[-1] / np.timedelta64(1, "m")
         lead = float(request.leads * step)
-        scenario = model.forecast(
-            rain, request.members, lead, request.seed, guidance=constraints, gradient=gradient
-        )
+        how = {"guidance": constraints, "gradient": gradient, "probability": False}
+        scenario = model.forecast(rain, request.members, lead, request.seed, **how)
         return quantity.from_rain(scenario["precip_intensity"].values)
 
     about = {"guidance": "; ".join(map(str, constraints)), "guidance_gradient": gradient}

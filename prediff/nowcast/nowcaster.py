@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -20,19 +20,18 @@ from prediff.io.writers import ImageStream
 from prediff.models.base import Model
 from prediff.models.block import Block
 from prediff.models.calibration import Calibration
-from prediff.models.diffusion import DiffusionModel
 from prediff.models.folder import load_model, push_model, save_model
-from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS, ensemble_stream
+from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS
 from prediff.nowcast.forecaster import Forecaster
 from prediff.nowcast.inputs import NowcastInput
 from prediff.nowcast.rollout import Rollout
-from prediff.scenarios.scenario import Gradient, Scenario
-from prediff_guidance import Constraint
+
+if TYPE_CHECKING:
+    from prediff_guidance import Constraint
 
 STEP_MINUTES = (2, 20)
 PIXEL_KM = (0.2, 6)
 GPU_BATCH_PIXELS = 2**26
-MAX_SCENARIO_PIXELS = 4_500_000  # Gradients cannot be tiled, and take about 3 kB a pixel.
 
 
 class Nowcaster(Forecaster):
@@ -180,48 +179,26 @@ class Nowcaster(Forecaster):
         lead: float = 60,
         seed: int = 0,
         *,
-        guidance: Constraint | Sequence[Constraint] | None = None,
-        gradient: Gradient = "denoiser",
+        guidance: "Constraint | Sequence[Constraint] | None" = None,
         thresholds: Sequence[float] = DEFAULT_THRESHOLDS,
         at: Time | None = None,
         units: str | None = None,
+        **options: Any,
     ) -> ImageStream:
         """As `Forecaster.stream`; with `guidance`, a scenario whose members meet the constraints.
 
-        `gradient` says how the way to a constraint is found: through the "denoiser" and decoder,
-        or through the "alignment" network, which is faster but serves only means and totals.
+        `options` are a scenario's `method`, `gradient` and `probability`; see `scenario_stream`.
         """
+        if unknown := options.keys() - {"method", "gradient", "probability"}:
+            raise InputError(f"a forecast has no option {', '.join(sorted(unknown))}")
         if not guidance:
             return super().stream(
                 radar, members, lead, seed, thresholds=thresholds, at=at, units=units
             )
-        if not isinstance(self.model, DiffusionModel):
-            raise InputError(f"{self.name}: only a diffusion model can be guided, not Earthformer")
-        constraints = [guidance] if isinstance(guidance, Constraint) else list(guidance)
-        inputs, leads = self.prepare(radar, members, lead, seed, at, units)
-        _check_scale(inputs)
-        whole = Box.of(inputs.grid.shape)
-        if math.prod(whole.shape) > MAX_SCENARIO_PIXELS:
-            raise InputError(
-                f"{inputs.name}: a scenario takes at most {MAX_SCENARIO_PIXELS:,} pixels; "
-                "cut the radar to the area of interest first"
-            )
-        rollout = self.rollout(inputs, whole, leads, seed)
-        scenario = Scenario(rollout, constraints, members, gradient)
-        attrs = self._attributes(inputs, seed) | {
-            "title": "Precipitation scenario, not a forecast",
-            "guidance": "; ".join(map(str, constraints)),
-            "guidance_gradient": gradient,
-        }
-        return ensemble_stream(
-            inputs,
-            lambda _: scenario.fields(),
-            [whole],
-            members,
-            leads,
-            (),
-            attrs,
-            scenario.report,
+        from prediff.scenarios.stream import scenario_stream
+
+        return scenario_stream(
+            self, radar, members, lead, seed, guidance=guidance, at=at, units=units, **options
         )
 
     def _default_batch_size(self, block: Block) -> int:

@@ -95,14 +95,6 @@ def test_the_published_recipe_trains_and_forecasts_with_each_sampler(folder, sto
         prediff.load_forecaster(folder, sampler="distilled")
 
 
-@pytest.mark.parametrize("gradient", ["denoiser", "alignment"])
-def test_the_published_model_can_be_guided(folder, storm, gradient):
-    model, radar = prediff.load_forecaster(folder, sampler="ddim"), storm[:, :32, :32]
-    target = 1.1 * float(model.forecast(radar, 1)["precip_intensity"].mean())
-    scenario = model.forecast(radar, 1, guidance=prediff.MeanIntensity(target), gradient=gradient)
-    assert scenario["precip_intensity"].mean() == pytest.approx(target, rel=0.03)
-
-
 def test_the_large_flow_recipe_trains_at_reduced_size(archive, tmp_path, storm):
     levels = "[{width: 8}, {width: 8, pattern: divided, global_vectors: 2, expansion: 4}]"
     reduced = [

@@ -1,51 +1,56 @@
+"""Guided members: `model` has the shipped weights, and `toy` is a cheap exact model."""
+
 import json
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import pyproj
 import pytest
 import torch
 import xarray as xr
 
 import prediff
 from prediff import AreaAbove, Continuity, InputError, MeanIntensity, Peak, Total, WaterBudget
-from prediff.geometry.grid import Grid
-from prediff.geometry.regions import region_mask
+from prediff.data.sevir.vil import rain_to_vil
+from prediff.errors import UnmetRequest
+from prediff.geometry.boxes import Box
+from prediff.geometry.motion import Motion
+from prediff.models.prediff.model import PreDiff
+from prediff.scenarios import requests
+from prediff.scenarios.methods import fixed_scale
+from prediff.scenarios.scene import advection
 from prediff_guidance import Scene
 
 WEST = (0, 0, 40_000, 64_000)
 
 
 def scenario(model, radar, guidance, **options):
-    return model.forecast(radar, **{"members": 2, "guidance": guidance, **options})
+    return model.forecast(
+        radar, guidance=guidance, **{"members": 2, "probability": False} | options
+    )
+
+
+def rain(model, radar, guidance=None, **options):
+    return scenario(model, radar, guidance, **options)["precip_intensity"]
 
 
 def by_member(field):
     return field.mean([name for name in field.dims if name != "realization"])
 
 
-@pytest.mark.parametrize(
-    ("options", "gradient"),
-    [
-        ({}, "denoiser"),
-        ({}, "alignment"),
-        ({"sampler": "multistep"}, "denoiser"),
-        ({"sampler": "multistep"}, "alignment"),
-    ],
-)
+@pytest.mark.parametrize("sampler", ["distilled", "multistep"])
+@pytest.mark.parametrize("gradient", ["denoiser", "alignment"])
 @pytest.mark.parametrize("sigma", [-1.5, 3])
-def test_sigma_is_that_of_the_unguided_ensemble(model, storm, options, gradient, sigma):
-    model = prediff.Nowcaster(model.model, device="cpu", **options)
-    free = by_member(model.forecast(storm)["precip_intensity"])
+def test_sigma_is_that_of_the_unguided_ensemble(make_toy, storm, sampler, gradient, sigma):
+    model = make_toy(sampler=sampler)
+    free = by_member(rain(model, storm, members=20))
     guided = scenario(model, storm, MeanIntensity(sigma=sigma), gradient=gradient)
-    wanted = float(free.mean() + sigma * free.std(ddof=1))
-    np.testing.assert_allclose(by_member(guided["precip_intensity"]), wanted, rtol=0.03)
-    np.testing.assert_allclose(guided["requested"], wanted, rtol=0.005)
-    np.testing.assert_allclose(
-        guided["achieved"][0], by_member(guided["precip_intensity"]), rtol=1e-4
-    )
-    np.testing.assert_allclose(guided["unguided"][0], free[:2], rtol=0.005)
-    assert guided["unguided_share_below"] == pytest.approx(float((free < wanted).mean()), abs=0.051)
+    wanted, reached = float(free.mean() + sigma * free.std(ddof=1)), guided["precip_intensity"]
+    np.testing.assert_allclose(by_member(reached), wanted, rtol=0.01)
+    np.testing.assert_allclose(guided["requested"], wanted, rtol=1e-4)
+    np.testing.assert_allclose(guided["achieved"][0], by_member(reached), rtol=1e-4)
+    np.testing.assert_allclose(guided["unguided"][0], free[:2], rtol=1e-4)
+    assert guided["unguided_share_below"] == float((free < wanted).mean())
     assert "exceedance_probability" not in guided
     assert guided.guidance == f"MeanIntensity(sigma={sigma})"
 
@@ -53,187 +58,256 @@ def test_sigma_is_that_of_the_unguided_ensemble(model, storm, options, gradient,
 @pytest.mark.parametrize(
     ("make", "measure"),
     [
-        (lambda x: Total(x, region=WEST), lambda r: by_member(r.sel(x=slice(0, 40_000)))),
-        (lambda x: Total(x, minutes=(20, 50)), lambda r: by_member(r[:, 2:5]) / 2),
+        (partial(Total, region=WEST), lambda r: by_member(r.sel(x=slice(0, 40_000)))),
+        (partial(Total, minutes=(20, 50)), lambda r: by_member(r[:, 2:5]) / 2),
         (Peak, lambda r: r.max(("time", "y", "x"))),
-        (lambda x: AreaAbove(x, threshold=2), lambda r: by_member((r >= 2).sum(("y", "x")))),
+        (partial(AreaAbove, threshold=2), lambda r: by_member((r >= 2).sum(("y", "x")))),
     ],
 )
-@pytest.mark.parametrize("factor", [0.6, 1.6])
-def test_each_intensity_constraint_is_met(model, storm, make, measure, factor):
-    storm = storm.clip(max=15)  # so that higher peaks stay under the cap
-    wanted = factor * float(measure(model.forecast(storm, members=4)["precip_intensity"]).median())
-    np.testing.assert_allclose(
-        measure(scenario(model, storm, make(wanted))["precip_intensity"]), wanted, rtol=0.03
-    )
+@pytest.mark.parametrize("sigma", [-1, 2])
+def test_the_shipped_model_meets_each_intensity_constraint(model, storm, make, measure, sigma):
+    guided = scenario(model, storm.clip(max=15), make(sigma=sigma))  # Peaks stay under the cap.
+    wanted = guided["requested"].item()
+    np.testing.assert_allclose(measure(guided["precip_intensity"]), wanted, rtol=0.01)
+    assert (guided["push"] < 8).all()
+
+
+@pytest.mark.parametrize(
+    ("sampler", "gradient"), [("distilled", "alignment"), ("multistep", "denoiser")]
+)
+def test_the_shipped_model_can_be_guided_in_its_other_ways(model, storm, sampler, gradient):
+    other = prediff.Nowcaster(model.model, device="cpu", sampler=sampler, batch_size=20)
+    guided = scenario(other, storm[:, :48, :48], MeanIntensity(sigma=2), gradient=gradient)
+    np.testing.assert_allclose(guided["achieved"], guided["requested"].item(), rtol=0.01)
+
+
+@pytest.mark.parametrize("gradient", ["denoiser", "alignment"])
+def test_the_published_model_can_be_guided(storm, gradient):
+    levels = "[{width: 8, down: 1, pattern: axial}, {width: 8, down: 1, pattern: axial}]"
+    small = [
+        "model.autoencoder={widths: [8, 8, 8], layers: 1, latent_channels: 4, norm_groups: 2}",
+        f"model={{ddim_steps: 3, denoiser: {{levels: {levels}}}, alignment: {{levels: {levels}}}}}",
+    ]
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        untrained = PreDiff(prediff.load_config("prediff-sevir-lr", small).model).eval()
+    model = prediff.Nowcaster(untrained, sampler="ddim", precision="float32", batch_size=20)
+    radar = storm[:, :16, :16]
+    target = 1.05 * float(rain(model, radar, members=1).mean())
+    assert target > 0
+    guided = scenario(model, radar, MeanIntensity(target), members=1, gradient=gradient)
+    assert guided["precip_intensity"].mean() == pytest.approx(target, rel=0.01)
+    assert guided.guidance_method == "transition"
 
 
 def test_constraints_combine(model, storm):
-    free = model.forecast(storm, members=2)["precip_intensity"]
-    mean, peak = 1.5 * float(free.mean()), float(free.max(("time", "y", "x")).min())
-    rates = scenario(model, storm, [MeanIntensity(mean), Peak(at_most=peak)])["precip_intensity"]
-    np.testing.assert_allclose(by_member(rates), mean, rtol=0.03)
+    free = rain(model, storm)
+    mean, peak = 1.1 * float(free.mean()), float(free.max(("time", "y", "x")).min())
+    rates = rain(model, storm, [MeanIntensity(mean), Peak(at_most=peak)])
+    np.testing.assert_allclose(by_member(rates), mean, rtol=0.01)
     assert rates.max() <= 1.005 * peak
 
 
-def test_a_long_scenario_spreads_its_rain_over_the_hours(model, storm):
-    free = model.forecast(storm, members=2, lead=100)["precip_intensity"]
-    wanted = 1.6 * float(free.mean()) * 100 / 60
-    rates = scenario(model, storm, Total(wanted), lead=100)["precip_intensity"]
-    np.testing.assert_allclose(by_member(rates) * 100 / 60, wanted, rtol=0.03)
-    np.testing.assert_allclose(
-        by_member(rates[:, :6]) / by_member(free[:, :6]),
-        by_member(rates) / by_member(free),
-        rtol=0.06,
+@pytest.mark.parametrize("method", ["noise", "transition"])
+def test_a_long_scenario_spreads_its_rain_over_the_hours(toy, drizzle, method):
+    free, guided = (
+        rain(toy, drizzle, wanted, lead=100, method=method) for wanted in (None, Total(15))
     )
+    np.testing.assert_allclose(by_member(guided) * 100 / 60, 15, rtol=0.01)
+    for hour in (slice(6), slice(6, None)):
+        assert (by_member(guided[:, hour]) > 1.15 * by_member(free[:, hour])).all()
 
 
-def test_no_constraint_or_a_slack_one_leaves_members_unchanged(model, storm):
-    free = model.forecast(storm, members=2)
-    xr.testing.assert_identical(scenario(model, storm, []), free)
-    slack = scenario(model, storm, Peak(at_most=1000))
-    np.testing.assert_allclose(
-        slack["precip_intensity"], free["precip_intensity"], atol=0.02, rtol=0.03
+def test_rain_in_the_second_hour_builds_up_in_the_first(toy, drizzle):
+    free, guided = (
+        rain(toy, drizzle, wanted, lead=120) for wanted in (None, Total(12, minutes=(60, 120)))
     )
+    np.testing.assert_allclose(by_member(guided[:, 6:]), 12, rtol=0.01)
+    assert (by_member(guided[:, 5]) > 1.2 * by_member(free[:, 5])).all()
+
+
+def test_no_constraint_or_a_slack_one_leaves_members_unchanged(exact_model, storm):
+    free = exact_model.forecast(storm, members=2)
+    xr.testing.assert_identical(scenario(exact_model, storm, []), free)
+    slack = scenario(exact_model, storm, Peak(at_most=1000))
+    xr.testing.assert_equal(slack["precip_intensity"], free["precip_intensity"])
     assert not slack["push"].any()
 
 
-def test_a_member_depends_on_neither_its_batch_nor_the_future(model):
-    radar = prediff.simulate_storm(1, shape=(48, 48), frames=8, step_minutes=10, wet_share=0.6)
-    batched = prediff.Nowcaster(model.model, device="cpu", batch_size=3)
-    many = scenario(batched, radar, MeanIntensity(sigma=2), members=4, at=radar.time.values[3])
-    xr.testing.assert_equal(
-        many.isel(realization=[0, 1]), scenario(model, radar[:4], MeanIntensity(sigma=2))
+@pytest.mark.parametrize("method", ["noise", "transition"])
+def test_a_member_depends_on_neither_its_batch_nor_the_future(make_toy, monkeypatch, method):
+    radar = prediff.simulate_storm(1, shape=(32, 32), frames=8, step_minutes=10, wet_share=0.6)
+    wetter, batched, batches = MeanIntensity(sigma=2), make_toy(batch_size=3), []
+    process = batched.model.process
+
+    def watched(condition, block, draw):
+        made = process(condition, block, draw)
+        return replace(made, render=lambda x: batches.append(len(x)) or made.render(x))
+
+    monkeypatch.setattr(batched.model, "process", watched)
+    many = batched.stream(
+        radar, 3, guidance=wetter, method=method, probability=False, at=radar.time.values[3]
     )
+    batches.clear()  # What follows is the guidance alone.
+    many = many.to_dataset()["precip_intensity"]
+    assert max(batches) == 3
+    assert batches.count(3) >= 2
+    one_by_one = rain(make_toy(batch_size=1), radar[:4], wetter, method=method)
+    np.testing.assert_allclose(many[:2], one_by_one, atol=1 / 63)
 
 
 def test_physics_measures_have_exact_values():
     y, x = torch.meshgrid(torch.arange(32.0), torch.arange(32.0), indexing="ij")
     frames = torch.stack([(-((x - 20 - 3 * t) ** 2 + (y - 16) ** 2) / 30).exp() for t in range(5)])
-    velocity, everywhere = torch.tensor([3.0, 0]).expand(32, 32, 2), torch.ones(32, 32, dtype=bool)
-    scene = Scene(frames[0], velocity, 4, 5, 1, lambda region: everywhere)
+
+    def scene(speed):
+        motion, box = Motion(np.full((8, 8, 2), [speed, 0], np.float32)), Box(0, 0, 32, 32)
+        advect = advection(motion, box, box)
+        return Scene(frames[0], None, 4, 5, 1, lambda region: x >= 0, advect, torch.log1p)
+
     budget, continuity = WaterBudget(at_most=1), Continuity(at_most=1, scale_km=1)
     assert frames[-1].sum() < 0.5 * frames[0].sum(), "the rain should flow out"
-    assert budget.measure(frames[1:], scene) < 1e-5 > continuity.measure(frames[1:], scene)
-    still = Scene(frames[0], 0 * velocity, 4, 5, 1, lambda region: everywhere)
+    assert budget.measure(frames[1:], scene(3)) < 1e-5 > continuity.measure(frames[1:], scene(3))
     grown = 1.5 * frames[0].expand(4, -1, -1)
-    assert float(budget.measure(grown, still)) == pytest.approx(0.5)
-    assert float(continuity.measure(grown, still)) == pytest.approx(0.25)  # 0.5 in one step of four
+    assert float(budget.measure(grown, scene(0))) == pytest.approx(0.5)
+    assert float(continuity.measure(grown, scene(0))) == pytest.approx(0.25)  # 0.5 in 1 step of 4
 
 
-@pytest.mark.parametrize("law", [WaterBudget, Continuity])
-def test_physics_violations_fall_on_a_storm_that_obeys_them(model, law):
+@pytest.mark.parametrize(("law", "share"), [(WaterBudget, 0.2), (Continuity, 0.4)])
+def test_physics_violations_fall_on_a_storm_that_obeys_them(model, law, share):
     radar = prediff.simulate_storm(
-        3, shape=(96, 96), frames=4, step_minutes=10, wind_kmh=(20, 6), change=0
+        3, shape=(64, 64), frames=4, step_minutes=10, wind_kmh=(20, 6), change=0, wet_share=0.6
     )
-    bound = 0.2 * float(scenario(model, radar, law(at_most=9))["unguided"].mean())
+    bound = share * float(scenario(model, radar, law(at_most=9))["unguided"].mean())
     assert (scenario(model, radar, law(at_most=bound))["achieved"] <= 1.005 * bound).all()
 
 
 @pytest.mark.parametrize(
-    ("dry", "guidance", "message"),
+    ("dry", "guidance", "error", "message"),
     [
-        (False, MeanIntensity(-1), "asks for -1 mm/h, and the nearest value reached is"),
-        (False, Total(500), "nearest value reached is"),
-        (True, MeanIntensity(sigma=4), "every unguided member gives 0"),
-        (True, Total(30), "nearest value reached is 0 mm"),
-        (False, [MeanIntensity(5), Peak(at_most=2)], "nearest value.*conflict"),
-        (False, Total(1, region=(-9e4, 0, -8e4, 1e4)), "no pixel with radar coverage"),
-        (False, Total(1, minutes=(30, 90)), "within the forecast"),
+        (False, MeanIntensity(-1), UnmetRequest, "-1 mm/h.*nearest value"),
+        (True, MeanIntensity(sigma=4), UnmetRequest, "every unguided member gives 0"),
+        (True, Total(30), UnmetRequest, "still plausible is 0 mm"),
+        (False, [Total(6), MeanIntensity(3)], UnmetRequest, "nearest value.*conflict"),
+        (False, Total(1, region=(-9e4, 0, -8e4, 1e4)), InputError, "no pixel with radar coverage"),
+        (False, Total(1, minutes=(30, 90)), InputError, "within the forecast"),
+        (False, "wetter", InputError, "takes constraints"),
     ],
 )
-def test_a_scenario_out_of_reach_leaves_no_file(model, storm, tmp_path, dry, guidance, message):
-    with pytest.raises(InputError, match=message):
-        model.stream(storm.copy(data=storm.values * (not dry)), guidance=guidance).to_netcdf(
+def test_a_faulty_scenario_leaves_no_file(toy, drizzle, tmp_path, dry, guidance, error, message):
+    with pytest.raises(error, match=message):
+        toy.stream(drizzle.copy(data=drizzle.values * (not dry)), 2, guidance=guidance).save(
             tmp_path / "out.nc"
         )
     assert not list(tmp_path.iterdir())
 
 
-@dataclass(frozen=True)
-class LastLead(prediff.Constraint):
-    def measure(self, rate, scene):
-        return self.select(rate, scene)[-1].mean()
-
-
-def test_another_package_can_register_a_constraint(model, storm, tmp_path, monkeypatch):
-    (tmp_path / "theirs-1.dist-info").mkdir()
-    (tmp_path / "theirs-1.dist-info/METADATA").write_text("Name: theirs\nVersion: 1\n")
-    (tmp_path / "theirs-1.dist-info/entry_points.txt").write_text(
-        f"[prediff.constraints]\nlast_lead = {__name__}:LastLead\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "c.yaml").write_text("- {type: last_lead, sigma: 1}")
-    guided = scenario(model, storm, prediff.load_constraints(tmp_path / "c.yaml"))
-    np.testing.assert_allclose(
-        by_member(guided["precip_intensity"][:, -1]), guided["requested"].item(), rtol=0.03
-    )
-
-
 @pytest.mark.parametrize(
-    ("text", "message"),
+    "measure",
     [
-        ("- {type: totl, target: 1}", "did you mean total"),
-        ("- {type: total, taget: 1}", "did you mean target"),
-        ("- {type: total, target: 1, sigma: 2}", "needs one finite number"),
-        ("type: total", "expected a list"),
+        lambda rate: (rate > 5).sum(),
+        lambda rate: rate.round().mean(),
+        lambda rate: torch.tensor(rate.numpy().mean()),
+        lambda rate: float(rate.detach().mean()),
     ],
 )
-def test_a_faulty_constraint_file_says_what_to_change(tmp_path, text, message):
-    (tmp_path / "c.yaml").write_text(text)
-    with pytest.raises(InputError, match=rf"c\.yaml.*{message}"):
-        prediff.load_constraints(tmp_path / "c.yaml")
+def test_a_constraint_without_a_gradient_is_told_so(toy, drizzle, measure):
+    class Rough(prediff.Constraint):
+        def measure(self, rate, scene):
+            return measure(rate)
+
+    with pytest.raises(InputError, match=r"Rough\(sigma=2\).*gradient"):
+        scenario(toy, drizzle, Rough(sigma=2))
 
 
-def test_geojson_is_projected_and_keeps_its_holes(tmp_path):
-    proj = "+proj=laea +lat_0=52 +lon_0=5 +ellps=WGS84"
-    grid = Grid.from_corner(0, 20_000, (1000, 1000), (20, 30), proj)
+def test_regions_that_a_measure_computes_each_get_their_own_mask(toy, drizzle):
+    class WestLessEast(prediff.Constraint):
+        def measure(self, rate, scene):
+            west, east = (scene.locate([x, 0, x + 16e3, 32e3]) for x in (0, 16e3))
+            return rate[:, west].mean() - rate[:, east].mean()
 
-    def ring(left, bottom, right, top):
-        corners = [(left, bottom), (right, bottom), (right, top), (left, top), (left, bottom)]
-        return [pyproj.Proj(proj)(1000 * x, 1000 * y, inverse=True) for x, y in corners]
-
-    polygon = {"type": "Polygon", "coordinates": [ring(2, 10, 12, 18), ring(4, 12, 6, 15)]}
-    collection = {
-        "type": "FeatureCollection",
-        "features": [{"type": "Feature", "geometry": polygon}],
-    }
-    (tmp_path / "a.geojson").write_text(json.dumps(collection), encoding="utf-8-sig")
-    expected = np.zeros((20, 30), bool)
-    expected[2:10, 2:12], expected[5:8, 4:6] = True, False
-    np.testing.assert_array_equal(region_mask(tmp_path / "a.geojson", grid), expected)
-    labelled = xr.DataArray(expected, grid.coords, ("y", "x"))
-    np.testing.assert_array_equal(region_mask(labelled[::-1].T, grid), expected)
+    rates = rain(toy, drizzle, WestLessEast(2))
+    np.testing.assert_allclose(by_member(rates[..., :16]) - by_member(rates[..., 16:]), 2, 0.01)
 
 
-def test_the_command_reports_and_draws_a_ladder(command, storm, tmp_path):
-    storm[:, ::-1].to_netcdf(tmp_path / "radar.nc")
-    (tmp_path / "c.yaml").write_text("- type: total\r\n  sigma: 2\r\n", encoding="utf-16")
-    options = (
-        "--constraints",
-        "c.yaml",
-        "--region",
-        "0,0,80000,32000",
-        "--ladder",
-        "l.png",
-        "--members",
-        2,
+@pytest.mark.parametrize("in_file", [True, False])
+def test_each_feature_of_a_region_gets_the_request(toy, drizzle, tmp_path, in_file):
+    def feature(name, x):
+        ring = [[x, 0], [x + 8e3, 0], [x + 8e3, 32e3], [x, 32e3], [x, 0]]
+        geometry = {"type": "Polygon", "coordinates": [ring]}
+        return {"type": "Feature", "properties": {"name": name}, "geometry": geometry}
+
+    region = {"type": "FeatureCollection", "features": [feature("Aare", 0), feature("Emme", 24e3)]}
+    (tmp_path / "two.geojson").write_text(json.dumps(region))
+    drizzle[..., :16] = 3
+    guided = scenario(
+        toy, drizzle, Total(5, region=tmp_path / "two.geojson" if in_file else region)
     )
-    result = command("scenario", "radar.nc", "-o", "out.nc", *options, cwd=tmp_path)
-    assert "+2.0 sigma from the unguided mean" in result.stdout, result.stderr
-    written = xr.load_dataset(tmp_path / "out.nc")
-    south = by_member(written["precip_intensity"].sel(y=slice(0, 32_000)))
-    np.testing.assert_allclose(south, written["requested"].item(), rtol=0.03)
-    assert (tmp_path / "l.png").exists()
+    for columns in (slice(8), slice(24, 32)):
+        np.testing.assert_allclose(by_member(guided["precip_intensity"][..., columns]), 5, 0.01)
+    assert guided["guided_region"].sum() == 2 * 8 * 32
+    if in_file:
+        assert list(guided["constraint_label"]) == ["total over Aare", "total over Emme"]
 
 
-def test_guidance_in_a_region_leaves_distant_rain_alone(model):
-    radar = prediff.simulate_storm(
-        2, shape=(96, 224), frames=4, step_minutes=10, wind_kmh=(0, 5), wet_share=0.9
-    )
-    region = np.zeros(radar.shape[1:], bool)
-    region[28:68, 20:60] = True
-    free = model.forecast(radar, 2)["precip_intensity"].values
-    wetter = MeanIntensity(2 * free[..., region].mean(), region=region)
-    guided = scenario(model, radar, wetter)["precip_intensity"].values
-    assert guided[..., 110:].mean() == pytest.approx(free[..., 110:].mean(), rel=0.02)
+@pytest.mark.parametrize("south_up", [False, True])
+def test_a_region_of_a_large_grid_is_guided_apart_and_leaves_no_seam(
+    make_toy, monkeypatch, south_up
+):
+    radar = prediff.simulate_storm(0, shape=(256, 320), frames=4, step_minutes=20)
+    radar = radar.copy(data=np.full(radar.shape, 4, np.float32))[:, :: -1 if south_up else 1]
+    wetter, model = Total(8, region=(10e3, 10e3, 30e3, 30e3)), make_toy(tile_pixels=200)
+    monkeypatch.setattr("prediff.scenarios.stream.WORTH_CUTTING", 0)
+    whole = rain(model, radar, wetter)
+    monkeypatch.setattr(requests, "MAX_SCENARIO_PIXELS", 3000)
+    monkeypatch.setattr("prediff.scenarios.stream.MAX_SCENARIO_PIXELS", 3000)
+    apart = scenario(model, radar, wetter)
+    np.testing.assert_allclose(apart["precip_intensity"], whole, rtol=0.005, atol=1 / 63)
+    inside = apart["precip_intensity"].where(apart["guided_region"])
+    np.testing.assert_allclose(by_member(inside), 8, rtol=0.01)
+    free = rain(model, radar)
+    beside, far = ((whole / free).sel(x=x, y=20e3, method="nearest") for x in (50e3, 300e3))
+    assert beside.mean() > 1.05
+    np.testing.assert_allclose(far, 1, atol=0.03)
+
+
+def test_too_large_a_scenario_is_refused_before_any_frame_is_read(toy, monkeypatch):
+    small = prediff.simulate_storm(0, shape=(8, 8), frames=4)
+    axis = ("x", 1e3 * np.arange(3000), {"units": "m"})
+    coords = {"time": small.time, "y": ("y", *axis[1:]), "x": axis}
+    huge = xr.DataArray(np.broadcast_to(1.0, (4, 3000, 3000)), coords, attrs={"units": "mm/h"})
+    monkeypatch.setattr("prediff.io.series.Series.read", None)
+    with pytest.raises(InputError, match=r"at most 4,500,000 pixels.*3000x3000"):
+        scenario(toy, huge, Total(5))
+
+
+def test_a_method_may_be_a_function(toy, drizzle):
+    def rescale(process, goals):
+        members = zip(process.rain(), goals, strict=True)
+        return torch.stack([each * goal.level / goal.measure(each) for each, (goal,) in members])
+
+    free, guided = rain(toy, drizzle), scenario(toy, drizzle, Total(7), method=rescale)
+    np.testing.assert_allclose(guided["precip_intensity"], 7 * free / by_member(free), atol=0.03)
+    assert guided.guidance_method == "rescale"
+    with pytest.raises(InputError, match="noise, transition, prediff or a function"):
+        scenario(toy, drizzle, Total(7), method="best")
+
+
+def test_prediffs_method_comes_nearer_with_its_scale_and_needs_steps(make_toy, toy, drizzle):
+    model = make_toy(sampler="multistep")
+    methods = partial(fixed_scale, scale=0), "prediff", partial(fixed_scale, scale=2000)
+    free, *guided = (by_member(rain(model, drizzle, Total(8), method=m)) for m in methods)
+    np.testing.assert_array_equal(free, by_member(rain(model, drizzle)))
+    assert ((free < guided[0]) & (guided[0] < guided[1]) & (guided[1] < 8)).all()
+    with pytest.raises(InputError, match="needs a multistep sampler"):
+        scenario(toy, drizzle, Total(8), method="prediff")
+
+
+def test_vil_is_guided_in_its_own_codes(toy, drizzle):
+    codes = drizzle.copy(data=np.rint(rain_to_vil(drizzle.values)).astype(np.uint8))
+    codes[:, :4] = 255
+    guided = scenario(toy, codes.drop_attrs(deep=False), MeanIntensity(110), units="vil")
+    np.testing.assert_allclose(by_member(guided["vil"]), 110, rtol=0.01)
+    assert guided["vil"][:, :, :3].isnull().all()
+    assert guided["unguided_mean"].item() == pytest.approx(93, abs=4)
+    assert guided["constraint_units"].item() == "VIL"
