@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,8 +8,12 @@ import prediff
 from prediff.data.windows import Window
 from prediff.diffusion.sampler import FlowSampler
 from prediff.geometry.boxes import Box
+from prediff.geometry.lagrangian import LagrangianFrame
+from prediff.geometry.motion import Motion
 from prediff.hardware import seeded
 from prediff.models.flow import painter
+from prediff.models.flow.batches import Batch
+from prediff.models.flow.conditioning import observe
 from prediff.models.flow.context import LatentLayout, Observations
 from prediff.models.flow.deformation_noise import DeformationNoise
 from prediff.models.flow.denoiser import CuboidDenoiser, DenoiserConfig, conditioned
@@ -118,3 +124,24 @@ def test_skipping_dry_patches_changes_nothing(exact_model, monkeypatch):
     monkeypatch.setattr(painter, "_may_be_wet", lambda bound: bound > -np.inf)
     np.testing.assert_allclose(exact_model.forecast(radar, 2)["precip_intensity"], some, atol=0.07)
     assert painted < 0.7 * (sum(counts) - painted)
+
+
+def test_a_turned_crop_is_the_crop_of_turned_radar():
+    recipe = prediff.load_config("default")
+    space = FlowModel(recipe.model).autoencoder
+    frames = prediff.simulate_storm(3, shape=(64, 64), frames=4, wet_share=0.8).values
+    velocity = np.tile(np.float32([2, -1]), (16, 16, 1))
+
+    def observed(frames, velocity):
+        frame = LagrangianFrame(Motion(velocity), (0, 0), (64, 64))
+        return observe(space, frames.copy(), frame, 2, 5, 1)
+
+    # This draw flips the rows, and then swaps rows and columns.
+    rng = SimpleNamespace(random=iter([0, 0, 1]).__next__, lognormal=lambda *_: np.ones(2))
+    empty = torch.zeros(1, 2, 0, 0)
+    turned = space.varied(Batch(observed(frames, velocity), empty, empty, empty), rng).observed
+    expected = observed(frames[:, ::-1].swapaxes(1, 2), np.tile(np.float32([1, 2]), (16, 16, 1)))
+    for name in ("latents", "ground", "surroundings"):
+        torch.testing.assert_close(
+            getattr(turned, name), getattr(expected, name), atol=0.01, rtol=0
+        )

@@ -114,7 +114,8 @@ def cut_batch(
             (whole, ((np.arange(count) + rng.random(count)) * n / count).astype(int), box)
             for whole, n, box in singles
         ]
-    observed, *future = zip(*(_crop(space.layout.cell, *each) for each in chosen), strict=True)
+    crops = (space.varied(_crop(space.layout.cell, *each), rng) for each in chosen)
+    observed, *future = zip(*crops, strict=True)
     stacked = Observations(*(torch.cat(part).float() for part in zip(*observed, strict=True)))
     kept = torch.from_numpy(rng.random(stacked.latents.shape[:2]) > FRAME_DROPOUT)
     kept[:, -1] = True

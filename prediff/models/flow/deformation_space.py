@@ -19,10 +19,17 @@ from prediff.models.flow import scores
 from prediff.models.flow.batches import Batch, crop_feed
 from prediff.models.flow.context import LatentLayout, Observations
 from prediff.models.flow.deformation_noise import DeformationNoise
-from prediff.models.flow.description import DESCRIBED_CHANNELS, LOOK_CHANNELS, describe_past, looks
+from prediff.models.flow.description import (
+    DESCRIBED_CHANNELS,
+    DRIFT,
+    LOOK_CHANNELS,
+    describe_past,
+    looks,
+)
 from prediff.models.flow.inflow import fill_unobserved
 from prediff.models.flow.painter import Painter
 from prediff.models.flow.space import LatentSpace
+from prediff.models.flow.surroundings import VELOCITY
 from prediff.models.stages import AutoencoderSchedule, Stage
 from prediff_autoencoder import AutoencoderConfig, deformation, measure_displacement, to_log_rain
 from prediff_autoencoder.deformation import (
@@ -36,6 +43,7 @@ from prediff_autoencoder.deformation import (
 )
 
 TEXTURE_SHARE = 1 / 8  # Most crops are scored at every other pixel, which is four times cheaper.
+SCALE_JITTER = 0.1
 MOST_STRAIN = 0.25  # Steeper gradients of the displacement draw swirls.
 
 
@@ -70,6 +78,31 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
     def displacement(self, newest: np.ndarray, future: Tensor) -> np.ndarray:
         start = np.ascontiguousarray(newest[0, MARGIN:-MARGIN, MARGIN:-MARGIN])
         return measure_displacement(start, _observed_log_rain(future).numpy())
+
+    def varied(self, crop: Batch, rng: np.random.Generator) -> Batch:
+        """Turn or mirror it, and blur its scales, or the network would learn windows by heart."""
+        swap, flips = rng.random() < 0.5, [axis for axis in (0, 1) if rng.random() < 0.5]
+        signs = torch.tensor([-1.0 if axis in flips else 1.0 for axis in (1, 0)])
+
+        def turned(field: Tensor, vector: slice | None = None) -> Tensor:
+            field = field.flip([2 + axis for axis in flips])
+            if vector and field.numel():
+                field[..., vector] = (field[..., vector] * signs).flip([-1] if swap else [])
+            return field.transpose(2, 3) if swap else field
+
+        seen, (slower, wider) = crop.observed, rng.lognormal(0, SCALE_JITTER, 2).tolist()
+        observed = Observations(
+            turned(seen.latents, DRIFT),
+            turned(seen.coverage),
+            turned(seen.ground),
+            turned(seen.surroundings, VELOCITY),
+            turned(seen.newest),
+            seen.minutes * slower,
+            seen.step_minutes * slower,
+            seen.pixel_km * wider,
+        )
+        moves = turned(crop.displacement, slice(0, 2))
+        return Batch(observed, turned(crop.rates), moves, crop.latest)
 
     def latents(self, batch: Batch, basis: Basis) -> Tensor:
         return self.encode(_observed_log_rain(batch.rates), batch.displacement, basis)
@@ -128,7 +161,9 @@ def _decoded_scores(
 ) -> dict[str, Tensor]:
     """Score as a forecast is painted: from fields that lie between the decoder's own cells."""
     fields = [decoder(member, basis) for member in pair]
-    images = [deformation.with_noise(basis.pixels, torch.randn_like(basis.pixels)) for _ in pair]
+    images = [
+        deformation.with_noise(basis.pixels, torch.randn_like(basis.pixels[:1])) for _ in pair
+    ]
     down, across = torch.randint(1, FINE + 1, (2,)).tolist()
     inner = batch.rates[..., 2 + down : -6 + down, 2 + across : -6 + across]
     rates = F.pad(inner, (2, 6, 2, 6), value=torch.nan)  # Interpolation ends at the edges.

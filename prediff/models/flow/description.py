@@ -10,6 +10,7 @@ from prediff_autoencoder import to_log_rain
 from prediff_autoencoder.deformation import CELL, roughness
 
 LOOK_CHANNELS, DESCRIBED_CHANNELS = 5, 8
+DRIFT = slice(6, 8)  # the channels that are a vector (x, y)
 DRIFT_BLUR_CELLS = 2.0
 
 

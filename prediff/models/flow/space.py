@@ -55,6 +55,10 @@ class LatentSpace(ABC):
         """What encoding needs of a whole window, (lead, row, column, channel)."""
         return np.empty((len(future), 0, 0, 0), np.float32)
 
+    def varied(self, crop: "Batch", rng: np.random.Generator) -> "Batch":
+        """A training crop, augmented in ways that need no new encoding."""
+        return crop
+
     @abstractmethod
     def latents(self, batch: "Batch", basis: Any) -> Tensor:
         """The latents of a batch's future."""

@@ -7,6 +7,7 @@ learns them poorly from a small archive.
 import cv2
 import numpy as np
 
+VELOCITY = slice(0, 2)  # the channels that are a vector (x, y)
 BLUR_LATENTS = {4: (1.5, 3.5, 8.0), 8: (1.2, 2.5, 5.0)}  # by the pixels a side of a latent
 
 
