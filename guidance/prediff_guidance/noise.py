@@ -155,7 +155,7 @@ class NoiseGuide:
         """
         shared = self._shared[0]
         own = Tangent.along(unit(OWN * unit(gradients) + shared.directions), gradients, values)
-        dry = ~own.slopes.any(1)
+        dry = np.abs(own.slopes).sum(1) == 0
         slopes = np.where(dry[:, None], shared.slopes, own.slopes)
         return Tangent(np.where(dry, shared.values, values), own.directions, slopes)
 

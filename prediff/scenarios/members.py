@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -43,7 +43,7 @@ class Members:
 
     def function(self, make: Callable[[Process], Tensor] = Process.rain) -> OneStep:
         """The members for guidance. `make` turns each hour's process into rain."""
-        return OneStep(self.white, lambda *given: self.rain(*given, make), self.batch_size)
+        return OneStep(self.white, partial(self.rain, make=make), self.batch_size)
 
     def white(self, numbers: Sequence[int]) -> Tensor:
         """The members' own white noise (member, value)."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 import torch
 from torch import Tensor
 
@@ -158,7 +159,7 @@ def check_size(box: Box, name: object) -> None:
 
 def _features(region: Any) -> dict[str, Any]:
     if isinstance(region, str | PathLike) and Path(region).suffix.lower() != ".npy":
-        return {name: p for name, p in read_places(region).items() if not p.geometry.is_empty}
+        return {n: p for n, p in read_places(region).items() if not shapely.is_empty(p.geometry)}
     if isinstance(region, dict) and len(region.get("features") or ()) > 1:
         return {
             f"feature {number}": region | {"features": [feature]}

@@ -91,9 +91,8 @@ def scenario_stream(
         print(storm["requested"].item(), "mm")
     """
     if not isinstance(nowcaster.model, DiffusionModel):
-        raise InputError(
-            f"{nowcaster.name}: only a diffusion model can be guided, not {type(nowcaster.model).__name__}"
-        )
+        family = type(nowcaster.model).__name__.removesuffix("Model")
+        raise InputError(f"{nowcaster.name}: only a diffusion model can be guided, not {family}")
     vil = str(units or getattr(radar, "attrs", {}).get("units")).lower() == "vil"
     requests = split_requests(guidance, vil)
     _check_options(requests, method, gradient)
