@@ -101,6 +101,8 @@ def mapping_of_crs(crs: "pyproj.CRS") -> dict[str, Any]:
     if mapping.get("grid_mapping_name") == "polar_stereographic":  # CF needs it; pyproj omits it.
         pole = np.copysign(90.0, mapping.get("standard_parallel", 1))
         mapping.setdefault("latitude_of_projection_origin", pole)
+    if "azimuth_of_central_line" in mapping:  # Checkers know it by its name in early CF.
+        mapping["azimuth"] = mapping["azimuth_of_central_line"]
     mapping = {
         name: value for name, value in mapping.items() if not str(value).lower().startswith("unk")
     }

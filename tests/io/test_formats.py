@@ -4,7 +4,7 @@ import numpy as np
 import pyproj
 import pytest
 import xarray as xr
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import prediff
@@ -126,35 +126,63 @@ def test_odim_corners_are_the_outer_corners_of_the_corner_pixels(real_data, fold
     np.testing.assert_allclose(corner, (29.42104, 31.98765), atol=1e-4)
 
 
-@settings(max_examples=60)
-@given(
-    shape=st.tuples(st.integers(1, 70), st.integers(1, 70)),
-    steps=st.lists(st.integers(0, 6), min_size=1, max_size=6),
-    step_seconds=st.sampled_from([60, 150, 300, 360, 900]),
-    jitter=st.integers(-20, 20),
-    units=st.sampled_from(["mm/h", "mm", "dBZ", "m s-1", "furlongs"]),
-    spoilt=st.sampled_from([0, 0.02, 0.6, 1]),
-    poison=st.sampled_from([np.nan, np.inf, -np.inf, -9999, 8000, 0]),
-    seed=st.integers(0, 99),
-)
-def test_any_input_gives_a_sound_forecast_or_a_clear_error(
-    model, shape, steps, step_seconds, jitter, units, spoilt, poison, seed
-):
+FROM_RATE = {
+    "mm/h": lambda rate, hours: rate,
+    "mm": lambda rate, hours: rate * hours,
+    "m s-1": lambda rate, hours: rate / 3.6e6,
+    "dBZ": lambda rate, hours: 10 * np.log10(np.maximum(200 * rate**1.6, 10**-3.2)),
+}
+INPUTS = {
+    "shape": st.tuples(st.integers(4, 70), st.integers(4, 70)),
+    "kept": st.sampled_from([(0, 1, 2, 3), (3, 1, 0, 2), (0, 1, 3), (0, 2, 3), (2, 3), (2, 3, 3)]),
+    "step_seconds": st.sampled_from([120, 150, 300, 360, 900]),
+    "jitter": st.integers(-7, 7),
+    "units": st.sampled_from(list(FROM_RATE)),
+    "spoilt": st.sampled_from([0, 0.02, 0.3]),
+    "poison": st.sampled_from([np.nan, np.inf, -9999, 8000]),
+    "seed": st.integers(0, 99),
+}
+
+
+def awkward_radar(shape, kept, step_seconds, jitter, units, spoilt, poison, seed):
+    """An input that can be forecast, and its newest frame in mm/h."""
     rng = np.random.default_rng(seed)
-    radar = prediff.simulate_storm(seed, shape=shape, frames=len(steps), wet_share=0.7)
-    seconds = np.array(steps) * step_seconds + jitter * rng.integers(0, 2, len(steps))
-    radar = radar.assign_coords(time=np.datetime64("2020-01-01", "s") + seconds).assign_attrs(
-        units=units
-    )
-    radar.values[rng.random(radar.shape) < spoilt] = poison
-    try:
-        forecast = model.forecast(radar, members=2, lead=20)
-    except InputError as error:
-        message = str(error)
-    else:
-        rates = forecast["precip_intensity"].values
-        assert rates.shape[2:] == shape
-        assert (np.isnan(rates) == np.isnan(rates[0, 0])).all()
-        assert 0 <= np.nanmin(rates) <= np.nanmax(rates) <= 200
-        return
-    assert message.startswith("the radar array")
+    storm = prediff.simulate_storm(seed, shape=shape, frames=4, wet_share=0.7).clip(max=150)
+    bad = rng.random(storm.shape) < spoilt
+    values = np.where(bad, poison, FROM_RATE[units](storm.values, step_seconds / 3600))
+    seconds = np.arange(4) * step_seconds + jitter * rng.integers(0, 2, 4)
+    radar = storm.copy(data=values).assign_coords(time=np.datetime64("2020-01-01", "s") + seconds)
+    return radar.assign_attrs(units=units)[list(kept)], np.where(bad, np.nan, storm)[-1]
+
+
+@given(**INPUTS)
+def test_any_sound_input_gives_a_sound_forecast(model, **case):
+    radar, newest = awkward_radar(**case)
+    still = prediff.load_forecaster("persistence").forecast(radar, lead=1)
+    step = np.timedelta64(case["step_seconds"], "s")
+    assert still["time"].values[0] == np.datetime64("2020-01-01") + 4 * step
+    np.testing.assert_allclose(still["precip_intensity"][0, 0], newest, rtol=1e-4, atol=1 / 127)
+    rates = model.forecast(radar, members=1, lead=4)["precip_intensity"].values
+    assert (np.isnan(rates) == np.isnan(newest)).all()
+    assert 0 <= np.nanmin(rates) <= np.nanmax(rates) <= 200
+
+
+@given(
+    fault=st.sampled_from(
+        [
+            (lambda r: r.assign_attrs(units="furlongs"), "--units"),
+            (lambda r: r.sortby("time")[-1:], "only one frame"),
+            (lambda r: r[:, :1], "2 or more pixels"),
+            (lambda r: r.where(r.time < r.time.max()), "the newest frame"),
+            (
+                lambda r: xr.concat([r, r[[r.time.values.argmax()]].fillna(0) * 0 + 1e-5], "time"),
+                "differ",
+            ),
+        ]
+    ),
+    **INPUTS,
+)
+def test_any_faulty_input_is_refused_with_its_cause(fault, **case):
+    spoil, cause = fault
+    with pytest.raises(InputError, match=f"the radar array.*{cause}"):
+        prediff.load_forecaster("persistence").forecast(spoil(awkward_radar(**case)[0]))
