@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -15,7 +16,7 @@ from prediff.io.readers import scan_paths
 from prediff.io.readers.files import Paths
 from prediff.io.readers.source import ReadOptions, Source
 from prediff.io.series import Series
-from prediff.io.times import MINUTE, round_stamps, steps_between
+from prediff.io.times import MINUTE, changes_of_step, round_stamps, time_step
 
 logger = logging.getLogger(__name__)
 SHORTEST_FUTURE = 2
@@ -30,17 +31,21 @@ class Run:
     series: Series
     positions: range
 
-    @property
+    @cached_property
     def step_minutes(self) -> float:
-        return float(self.series.step / MINUTE)
+        """The run's own step, since a radar's may change over the years."""
+        return float(time_step(self.series.times[self.positions]) / MINUTE)
 
     @property
     def producer(self) -> str:
+        """The `source` that the files credit, or an empty string."""
         return self.series.newest.credit.get("source", "")
 
 
 @dataclass(frozen=True)
 class Split:
+    """Runs to draw from, each with the probability in `weights`."""
+
     runs: list[Run]
     weights: np.ndarray
 
@@ -56,6 +61,7 @@ class Split:
         return cls(runs, weights / weights.sum())
 
     def draw(self, rng: np.random.Generator) -> Run:
+        """A random run."""
         return self.runs[rng.choice(len(self.runs), p=self.weights)]
 
 
@@ -115,10 +121,10 @@ def _kind_of(source: Source) -> tuple[object, ...]:
 
 
 def unbroken_runs(series: Series, labels: np.ndarray, shortest: int) -> list[Run]:
-    """Cut a series at its gaps and where the frames' labels change, and drop short runs."""
+    """Cut a series at its gaps and where its step or its labels change, and drop short runs."""
     if len(series.times) < max(shortest, 2):
         return []
-    breaks = np.flatnonzero((steps_between(series.times) > 1) | (labels[1:] != labels[:-1])) + 1
+    breaks = np.flatnonzero(changes_of_step(series.times) | (labels[1:] != labels[:-1])) + 1
     spans = (range(start, stop) for start, stop in pairwise([0, *breaks, len(labels)]))
     return [Run(series, span) for span in spans if len(span) >= shortest]
 

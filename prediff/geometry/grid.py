@@ -78,6 +78,11 @@ class Grid:
         """The CF coordinates `y`, `x` and, if there is a projection, `crs`."""
         coords = {"y": self._described(self.y, "y"), "x": self._described(self.x, "x")}
         attrs = {"long_name": "map projection"} | self.mapping
+        rotated = self.mapping.get("grid_mapping_name") == "rotated_latitude_longitude"
+        if (rotated or not (self.in_degrees or self.metres_in_unit == 1)) and self.crs:
+            # GDAL takes CF's false easting for metres, and trusts the unit of any WKT.
+            attrs = {k: v for k, v in attrs.items() if k != "spatial_ref"}
+            attrs["crs_wkt"] = self.crs.to_wkt()
         return coords | (
             {GRID_MAPPING: xr.Variable((), np.int32(0), attrs)} if self.mapping else {}
         )

@@ -7,6 +7,7 @@ import numpy as np
 from prediff.errors import InputError
 
 MOVING_SHARE = 0.01
+FEW_PIXELS = 40  # Fewer show nothing for certain.
 
 
 def check_coverage(rates: np.ndarray, impossible: int, name: str) -> None:
@@ -27,7 +28,9 @@ def check_coverage(rates: np.ndarray, impossible: int, name: str) -> None:
     padded = np.pad(last, 1, constant_values=True)
     inner = last & padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2]
     edge, rain = last & ~inner, rates[frames[-1]]
-    if min(inner.sum(), edge.sum()) >= 20 and np.median(rain[edge]) < 0.8 * np.median(rain[inner]):
+    if min(inner.sum(), edge.sum()) >= FEW_PIXELS and np.median(rain[edge]) < 0.8 * np.median(
+        rain[inner]
+    ):
         raise InputError(
             f"{name}: no pixel is dry, and the missing ones follow the rain's outline; give the "
             "stored number that means dry with --no-echo, or --no-echo nan if dry pixels are masked"
@@ -37,10 +40,10 @@ def check_coverage(rates: np.ndarray, impossible: int, name: str) -> None:
 
 def check_not_running(amounts: np.ndarray, name: str) -> None:
     """Refuse amounts (time, y, x) of no stated period that only ever grow."""
-    if len(amounts) < 3:
+    if len(amounts) < 3 or np.count_nonzero(amounts[0] > 0) < FEW_PIXELS:
         return
     for before, after in pairwise(amounts):
-        if (after < before).any() or not (after > before)[before > 0].any():
+        if (after < before).any() or not (after > before).any():
             return
     raise InputError(
         f"{name}: the amounts never fall, so they are running totals; give the rain of each step"

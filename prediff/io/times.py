@@ -13,6 +13,7 @@ SECOND, MINUTE = np.timedelta64(1, "s"), np.timedelta64(60, "s")
 JITTER = 30 * SECOND  # Producers stamp frames less than this off the step.
 # Volume scans come 4 to 7 minutes apart, so only a longer wait than that means an absent frame.
 GAP_RATIO = 1.8
+SLOWEST_STEP_SECONDS = 15 * 60
 _FIRST_TIME, _LAST_TIME = np.datetime64("1700-01-01", "s"), np.datetime64("2260-01-01", "s")
 
 
@@ -35,6 +36,17 @@ def steps_between(times: np.ndarray) -> np.ndarray:
     waits = np.diff(times) / SECOND
     across_gap = np.maximum(np.rint(waits / (time_step(times) / SECOND)), 2).astype(int)
     return np.where(waits < _longest_single_step(waits), 1, across_gap)
+
+
+def changes_of_step(times: np.ndarray) -> np.ndarray:
+    """Whether each wait between frames is a gap, or the first of another step."""
+    waits = np.diff(times) / SECOND
+    padded = np.pad(waits, 2, constant_values=np.nan)
+    earlier, before, after = padded[:-4], padded[1:-3], padded[3:-1]
+    # Long waits in a row are a slower step, unless no radar is that slow.
+    sparse = waits >= max(_longest_single_step(waits), SLOWEST_STEP_SECONDS + 1)
+    switch = (earlier == before) & (waits == after) & (np.abs(waits / before - 1) > 0.2)
+    return sparse | switch | (waits >= GAP_RATIO * np.fmin(before, after))
 
 
 def round_stamps(stamps: np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ class Units:
 def parse_units(text: str) -> Units | None:
     """Understand spellings such as "mm/hr", "kg m**-2 s**-1", "mm" and "dBZ"; else None."""
     compact = re.sub(r"[\s*^.]", "", text.lower())
+    compact = re.sub("millimet(er|re)s?", "mm", re.sub("inch(es)?", "in", compact))
     if compact == "dbz":
         return Units("reflectivity")
     match = _UNITS.fullmatch(compact)
@@ -44,6 +45,7 @@ def parse_units(text: str) -> Units | None:
 
 
 def require_units(text: str | None, owner: object) -> Units:
+    """Like `parse_units`, but refuses other units in the name of `owner`."""
     units = parse_units(text) if text else None
     if units is None:
         found = f"units {text!r} are not those of rain" if text else "no units are given"

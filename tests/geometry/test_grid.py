@@ -29,12 +29,19 @@ def grid_of(y, x, units, mapping=None):
         pyproj.CRS("EPSG:32632").to_cf(),
     ],
 )
-def test_a_grid_in_km_lies_where_it_would_in_metres(mapping):
+def test_a_grid_in_km_lies_where_it_would_in_metres(mapping, tmp_path):
     grid = grid_of([5301.0, 5300], [600.0, 601], "km", mapping)
     expected = pyproj.Proj("EPSG:32632")(600_000, 5_300_000, inverse=True)
     np.testing.assert_allclose(grid.to_lonlat(600, 5300), expected, atol=1e-7)
     np.testing.assert_allclose(grid.from_lonlat(*expected), (600, 5300), atol=1e-5)
     assert grid.spacing_km == (1, 1)
+
+    rasterio = pytest.importorskip("rasterio")
+    rain = xr.DataArray(np.ones((2, 2)), grid.coords, ("y", "x"), "rain", {"grid_mapping": "crs"})
+    rain.to_netcdf(tmp_path / "a.nc")
+    with rasterio.open(tmp_path / "a.nc") as image:
+        in_gdal = pyproj.Proj(image.crs.to_wkt())(*image.xy(1, 0), inverse=True)
+    np.testing.assert_allclose(in_gdal, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -150,3 +150,12 @@ def test_forecasts_lie_right_in_gdal_and_pass_the_cf_checker(read, name, tmp_pat
         results = checker.check_grid_mapping(file).values()
     assert results
     assert [message for result in results for message in result.msgs] == []
+
+
+def test_a_garbled_mrms_file_gives_one_message(read, real_data, tmp_path, capfd):
+    content = bytearray(next((real_data / "formats/mrms-reflectivity").iterdir()).read_bytes())
+    content[5000:5040] = bytes(40)
+    (tmp_path / "mrms.grib2").write_bytes(content)
+    with pytest.raises(InputError, match=r"mrms\.grib2: damaged"):
+        read(str(tmp_path / "mrms.grib2"))
+    assert not capfd.readouterr().err

@@ -75,7 +75,7 @@ def test_at_finds_a_frame_stamped_later_in_that_minute(tmp_path):
         frame.to_netcdf(tmp_path / f"r_{frame.time.dt.strftime('%Y%m%d%H%M%S').item()}.nc")
     np.testing.assert_array_equal(open_radar(tmp_path, at="2024-01-01T12:06", last=4), radar[:4])
     with pytest.raises(InputError, match="no frame then"):
-        open_radar(tmp_path, at="2024-01-01T12:07")
+        open_radar(tmp_path, at="2024-01-01T12:07:30")
 
 
 @pytest.mark.parametrize(
@@ -118,9 +118,10 @@ def test_overlapping_and_running_totals_are_read_but_not_forecast(tmp_path, peri
         open_archive(tmp_path)
 
 
-def test_running_totals_that_state_no_period_are_refused(tmp_path):
-    steps = amounts(rain_at(0, 5, 10, 15), [5] * 4)["rain"]
-    steps.copy(data=steps.values.cumsum(0)).to_netcdf(tmp_path / "a.nc")
+def test_running_totals_that_state_no_period_are_refused(tmp_path, storm):
+    storm.copy(data=storm.values.cumsum(0) / 6).assign_attrs(units="mm").to_netcdf(
+        tmp_path / "a.nc"
+    )
     with pytest.raises(InputError, match="running totals"):
         open_radar(tmp_path)
 
@@ -136,3 +137,12 @@ def test_start_and_end_choose_frames_and_a_date_is_the_whole_day(tmp_path):
     for span, message in [({"start": "2025-01-01"}, "no frames between"), ({"end": "soon"}, "ISO")]:
         with pytest.raises(InputError, match=message):
             open_radar(tmp_path, **span)
+
+
+@pytest.mark.parametrize(("first", "second"), [(5, 10), (10, 5), (10, 6), (10, 15)])
+def test_an_archive_whose_step_changes_has_runs_of_each_step(tmp_path, first, second):
+    rain_at(*np.cumsum([first] * 8 + [second] * 8 + [180] * 8)).to_netcdf(tmp_path / "a.nc")
+    runs = unbroken_runs(open_archive(tmp_path)[0], np.zeros(24), 5)
+    assert [run.step_minutes for run in runs] == [first, second]
+    for run in runs:
+        assert len(set(np.diff(run.series.times[run.positions]))) == 1

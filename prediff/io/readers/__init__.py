@@ -36,13 +36,13 @@ class Scan:
 
     def require_newest(self) -> None:
         """Refuse if the newest file is damaged, since the frames before it would pass for now."""
-        newest = PurePath(max(self.sources, key=lambda source: source.times.max()).name)
+        source = max(self.sources, key=lambda source: source.times.max())
+        ours = time_in_name(PurePath(source.name))
         for name, fault in self.damaged.items():
-            ours, theirs = time_in_name(newest), time_in_name(PurePath(name))
-            if ours is None or theirs is None:
-                later = ours is None and name_order(PurePath(name)) > name_order(newest)
+            if (theirs := time_in_name(PurePath(name))) is not None:
+                later = theirs > (source.times.max() if ours is None else ours)
             else:
-                later = bool(theirs > ours)
+                later = ours is None and name_order(name) > name_order(source.name)
             if later:
                 raise fault
 
@@ -89,7 +89,7 @@ def scan_paths(
         return scan
     if every:
         raise NoFrames(f"{named[0]}: no frames between --start and --end")
-    nothing = NoFrames(f"{named[0]}: no radar files ({FORMATS}) in this folder")
+    nothing = NoFrames(f"{named[0]}: no radar files ({FORMATS}) in it")
     raise next(iter([*scan.damaged.values(), *scan.forecasts.values()]), nothing)
 
 

@@ -181,14 +181,17 @@ def _with_own_coordinates(
     stated: Grid, fitted: Grid, proj: str, lon: np.ndarray, lat: np.ndarray
 ) -> Grid:
     """The stated grid in the fitted projection, scaled and shifted; bare if that does not fit."""
-    metres = stated.metres_in_unit
+    if stated.in_degrees:
+        return stated
+    metres, (rows, columns) = stated.metres_in_unit, (_sampled(size) for size in stated.shape)
+    best, least = stated, TOLERANCE_PIXELS * stated.pixel_km * 1000 / metres
+    # Not every projection takes a scale factor.
     for scale in (1, np.ptp(stated.x.values) * metres / np.ptp(fitted.x.values)):
         x_0, y_0 = np.multiply(stated.centre, metres) - np.multiply(fitted.centre, scale)
         crs = projections.parse_crs(f"{proj} +k_0={scale:.9f} +x_0={x_0:.1f} +y_0={y_0:.1f}")
         crs = projections.in_unit(crs, metres)
         x, y = projections.projector(crs)(lon, lat)
-        rows, columns = (_sampled(size) for size in stated.shape)
         miss = np.hypot(x - stated.x.values[columns], y - stated.y.values[rows, None]).max()
-        if miss * metres / 1000 < TOLERANCE_PIXELS * stated.pixel_km:
-            return Grid(stated.y, stated.x, projections.mapping_of_crs(crs))
-    return stated
+        if miss < least:
+            best, least = Grid(stated.y, stated.x, projections.mapping_of_crs(crs)), miss
+    return best

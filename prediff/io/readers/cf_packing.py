@@ -36,7 +36,11 @@ def scan_encoding(field: xr.Variable, units: Units | None, stored: bool) -> Enco
     stated = [attrs[key] for key in ("valid_range", "valid_min", "valid_max") if key in attrs]
     if stated and dtype.kind != "f" and np.asarray(stated[0]).dtype.kind == "f":
         valid = np.rint((valid - offset) / gain)
-    if not stored and not field.attrs.keys() & {"scale_factor", "add_offset", "_FillValue"}:
+    # xarray moves to the encoding what it has applied.
+    packing = {"scale_factor", "add_offset"}
+    if not stored and (
+        field.encoding.keys() & packing or not field.attrs.keys() & {*packing, "_FillValue"}
+    ):
         slack = np.array([-0.5, 0.5]) * (dtype.kind != "f")  # for the rounding in unpacking
         low, high = (valid + slack) * gain + offset
         return Encoding(valid=(float(low), float(high)) if stated else None)

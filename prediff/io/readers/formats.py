@@ -17,7 +17,7 @@ from prediff.io.readers.knmi import IMAGE, scan_knmi
 from prediff.io.readers.names import METEOSWISS
 from prediff.io.readers.netcdf import scan_netcdf, scan_zarr
 from prediff.io.readers.odim import scan_odim
-from prediff.io.readers.source import FORECAST_ATTRIBUTE, NotObserved, ReadOptions, Source
+from prediff.io.readers.source import ReadOptions, Source, refuse_forecast
 
 FORMATS = "CF NetCDF, Zarr, KNMI or ODIM HDF5, RADOLAN, GRIB2, GeoTIFF or NumPy"
 # A file that ends so is meant to be radar, even if its content says nothing.
@@ -66,8 +66,7 @@ def is_radar_file(path: Path) -> bool:
 
 def _scan_hdf5(file: RadarFile, options: ReadOptions) -> list[Source]:
     with h5py.File(file.target()) as root:
-        if FORECAST_ATTRIBUTE in root.attrs:
-            raise NotObserved(f"{file.name}: holds a forecast, not radar")
+        refuse_forecast(file.name, root.attrs)
         if "image1" in root and IMAGE in root:
             return scan_knmi(file, root)
         if "what" in root and "dataset1" in root:

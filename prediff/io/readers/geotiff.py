@@ -14,14 +14,7 @@ from prediff.extras import import_extra
 from prediff.geometry.grid import Grid, Region
 from prediff.io.readers.containers import RadarFile
 from prediff.io.readers.names import require_time_in_name
-from prediff.io.readers.source import (
-    FORECAST_ATTRIBUTE,
-    Encoding,
-    NotObserved,
-    ReadOptions,
-    Source,
-    one_frame,
-)
+from prediff.io.readers.source import Encoding, ReadOptions, Source, one_frame, refuse_forecast
 
 DPC_NO_DATA, DPC_NO_ECHO = -9999, -9998  # as Italy's Radar-DPC writes them, without saying so
 OPERA_NO_DATA, OPERA_NO_ECHO = -9999000, (-8888000, np.nan)
@@ -48,8 +41,7 @@ def scan_geotiff(file: RadarFile, options: ReadOptions) -> list[Source]:
             return np.where(image.read_masks([band + 1], window=window), codes, np.nan)
 
     with open_image() as image:
-        if {FORECAST_ATTRIBUTE, "prediff_output"} & image.tags().keys():
-            raise NotObserved(f"{file.name}: holds a forecast, not radar")
+        refuse_forecast(file.name, image.tags())
         grid, band = _grid(file.name, image), _choose_band(file.name, image, options)
         tags = _tags(image, band)
         units, encoding = _units(file.name, image, band, tags), _encoding(image, band, tags)

@@ -1,5 +1,6 @@
 """GRIB2 fields on a latitude-longitude grid, as NOAA's MRMS gives them."""
 
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -93,6 +94,17 @@ def _section_starts(message: bytes) -> dict[int, int]:
     return starts
 
 
+def _check_png(data: bytes) -> None:
+    """MRMS packs its values as PNG, whose checksums show damage before gribberish panics."""
+    from PIL.PngImagePlugin import PngImageFile
+
+    try:
+        if data.startswith(b"\x89PNG"):
+            PngImageFile(io.BytesIO(data)).verify()
+    except SyntaxError as error:
+        raise ValueError(str(error)) from error
+
+
 def _scan_message(
     file: RadarFile, message: bytes, span: slice, options: ReadOptions
 ) -> Source | None:
@@ -102,6 +114,7 @@ def _scan_message(
     grid_section, parameter = message[starts[3] : starts[4]], starts[4] + 9
     if grid_section[12:14] != b"\0\0":
         raise InputError(f"{file.name}: only GRIB2 on a regular latitude-longitude grid is read")
+    _check_png(message[starts[7] + 5 : -4])
     key = (message[6], message[parameter], message[parameter + 1])
     product = PRODUCTS.get(key, Product("parameter {}.{}.{}".format(*key)))
     # gribberish describes only parameters that it knows, so it is shown the message as a rate.

@@ -35,7 +35,8 @@ def scan_with_pysteps(file: RadarFile, _: ReadOptions, importer: str) -> list[So
     image, _, about = load()
     if about["transform"] and about["unit"] != "dBZ":
         raise InputError(f"{file.name}: {importer} gives transformed values, which cannot be read")
-    start = end - np.timedelta64(round(60 * (about["accutime"] or 0)), "s")
+    minutes = (about["accutime"] or 0) if about["unit"] == "mm" else 0
+    start = end - np.timedelta64(round(60 * minutes), "s")
     source = Source(
         file.name,
         **one_frame(end, start),

@@ -35,7 +35,7 @@ def scan_knmi(file: RadarFile, root: h5py.File) -> list[Source]:
     )
     source = Source(
         file.name,
-        **one_frame(end, start),
+        **one_frame(end, start if quantity.endswith("[MM]") else None),
         grid=_grid(root["geographic"], root[IMAGE].shape),
         units=quantity.rpartition("[")[2].rstrip("]"),
         read=read,

@@ -41,6 +41,6 @@ def name_pattern(path: PurePath) -> str:
     return re.sub(r"\d+", "#", path.name)
 
 
-def name_order(path: PurePath) -> list[str]:
+def name_order(name: str) -> list[str]:
     """A key that sorts frame9 before frame10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

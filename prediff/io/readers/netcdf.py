@@ -15,12 +15,8 @@ from prediff.extras import import_extra
 from prediff.io.outages import find_outages
 from prediff.io.readers.cf import OpenStored, choose_variable, open_cf, scan_dataset
 from prediff.io.readers.containers import RadarFile
-from prediff.io.readers.source import (
-    FORECAST_ATTRIBUTE,
-    NotObserved,
-    ReadOptions,
-    Source,
-)
+from prediff.io.readers.source import ReadOptions, Source, refuse_forecast
+from prediff.io.times import MINUTE
 
 
 def scan_netcdf(file: RadarFile, options: ReadOptions) -> list[Source]:
@@ -56,8 +52,7 @@ def scan_zarr(file: RadarFile, options: ReadOptions) -> list[Source]:
     """Without the frames at the end that are not written yet."""
     zarr = import_extra("zarr", "zarr", file.name)
     with open_cf(file.path, create_default_indexes=False) as dataset:
-        if FORECAST_ATTRIBUTE in dataset.attrs:
-            raise NotObserved(f"{file.name}: holds a forecast, not radar")
+        refuse_forecast(file.name, dataset.attrs)
         variable = choose_variable(dataset, options.variable, file.name)
         array = zarr.open_array(file.path / variable, mode="r")
         source = _scan(dataset, "Zarr", file, options, lambda _: nullcontext(array))
@@ -68,7 +63,8 @@ def scan_zarr(file: RadarFile, options: ReadOptions) -> list[Source]:
     if 0 < written < len(source.times):
         # Zarr stores no chunk that is all zero, so only the rain before tells dry from unwritten.
         told = source.told(replace(options, start=None, end=None))
-        if find_outages(told.read_rates([written - 1, written])[0], source.grid, 5).all((1, 2))[1]:
+        edge = told.read_rates([written - 1, written], step=5 * MINUTE)[0]
+        if find_outages(edge, source.grid, 5)[1].all():
             source = source.only(np.arange(len(source.times)) < written)
     return [source]
 
@@ -76,8 +72,7 @@ def scan_zarr(file: RadarFile, options: ReadOptions) -> list[Source]:
 def _scan(
     dataset: xr.Dataset, kind: str, file: RadarFile, options: ReadOptions, open_stored: OpenStored
 ) -> Source:
-    if FORECAST_ATTRIBUTE in dataset.attrs:
-        raise NotObserved(f"{file.name}: holds a forecast, not radar")
+    refuse_forecast(file.name, dataset.attrs)
     source = scan_dataset(dataset, options, file.name, open_stored)
     return replace(source, format=source.format.replace("CF", f"CF {kind}", 1))
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
-from pathlib import PurePath
 from typing import Any
 
 import h5py
@@ -71,10 +70,12 @@ def _source(file: RadarFile, quantity: str, data: h5py.Group, own_time: bool) ->
     # An amount's nominal time may be either end of its period.
     end = _time("end", data) if own_time or quantity == "ACRR" else None
     start = _time("start", data) if end and quantity == "ACRR" else None
-    nominal = "".join(hdf_attribute(part, data.file["what"]) for part in ("date", "time"))
+    time = end or _time("", data.file) or _time("end", data)
+    if not time:
+        raise ValueError("it states no time")
     return Source(
         file.name,
-        **one_frame(end or _parse_time(nominal), start),
+        **one_frame(time, start),
         grid=_scan_grid(file.name, _groups("where", data), data["data"].shape),
         units=QUANTITY_UNITS.get(quantity),
         read=read,
@@ -102,7 +103,7 @@ def _choose_quantity(
 ) -> tuple[str, list[h5py.Group]]:
     def numbered(group: h5py.Group, prefix: str) -> list[h5py.Group]:
         names = (key for key in group if key.removeprefix(prefix).isdigit())
-        return [group[key] for key in sorted(names, key=lambda key: name_order(PurePath(key)))]
+        return [group[key] for key in sorted(names, key=name_order)]
 
     found: dict[str, list[h5py.Group]] = defaultdict(list)
     for dataset in numbered(root, "dataset"):
@@ -120,11 +121,9 @@ def _choose_quantity(
 
 def _time(edge: str, data: h5py.Group) -> datetime | None:
     date, time = (_what(edge + part, data) for part in ("date", "time"))
-    return _parse_time(date + time) if date and time else None
-
-
-def _parse_time(text: str) -> datetime:
-    return datetime.strptime(text[:14].ljust(14, "0"), "%Y%m%d%H%M%S")
+    if not date or not time:
+        return None
+    return datetime.strptime(date[:8] + time[:6].ljust(6, "0"), "%Y%m%d%H%M%S")
 
 
 def _scan_grid(name: str, where: list[h5py.Group], shape: tuple[int, ...]) -> Grid:

@@ -48,7 +48,9 @@ def scan_radolan(file: RadarFile, options: ReadOptions) -> list[Source]:
     reflectivity, end = product in REFLECTIVITIES, header["datetime"]
     source = Source(
         file.name,
-        **one_frame(end, end - timedelta(seconds=header["intervalseconds"])),
+        **one_frame(
+            end, None if reflectivity else end - timedelta(seconds=header["intervalseconds"])
+        ),
         grid=_grid(shape, "wgs84" if header.get("formatversion", 3) >= 5 else "sphere"),
         units="dBZ" if reflectivity else "mm",
         read=read,

@@ -4,7 +4,7 @@ import math
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 
 from prediff.errors import InputError
 from prediff.geometry.grid import Grid, Region
+from prediff.io.destination import KIND_ATTRIBUTE
 from prediff.io.times import MINUTE, Time, parse_span
 from prediff.io.units import MARSHALL_PALMER, require_units, to_rate
 
@@ -211,6 +212,12 @@ def one_frame(end: object, start: object = None) -> dict[str, Any]:
     times = np.array([end], "datetime64[s]")
     period = times - np.array([start or end], "datetime64[s]")
     return {"times": times, "periods": period if period[0] > np.timedelta64(0) else None}
+
+
+def refuse_forecast(name: str, attributes: Container[str]) -> None:
+    """Raise `NotObserved` if a file's attributes or tags mark it as prediff's own output."""
+    if FORECAST_ATTRIBUTE in attributes or KIND_ATTRIBUTE in attributes:
+        raise NotObserved(f"{name}: holds a forecast, not radar")
 
 
 @contextmanager
