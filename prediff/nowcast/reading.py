@@ -76,7 +76,8 @@ def _drop_outages(
 ) -> np.ndarray:
     """Make the zeros of outages NaN, and return where the newest frame has them."""
     outages = find_outages(context, grid, float(step / MINUTE))
-    times, whole = start - step * np.arange(len(context))[::-1], outages.all(axis=(1, 2))
+    times = start - step * np.arange(len(context))[::-1]
+    whole = np.array([outage.all() for outage in outages])
     if whole[-1] and not whole[-2]:
         raise InputError(
             f"{name}: widespread rain vanishes in the newest frame, at {start}, so that frame is "
