@@ -1,6 +1,8 @@
 """`prediff plot`."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -128,7 +130,9 @@ def plot(
             given["places"] = options.named_places(data, None, None, places, name_property)
         if observed:
             given["observed"] = _observed(data, radar_files, reading, is_page)
-        _draw(chosen, data, output, **given, timezone=timezone, title=title, overwrite=overwrite)
+        given |= {"timezone": timezone, "title": title, "overwrite": overwrite}
+        with _naming(forecast, [output, *inputs]):
+            _draw(chosen, data, output, **given)
     logger.info("wrote %s", output)
 
 
@@ -145,6 +149,19 @@ def _kind(asked: str | None, output: Path, given: set[str], has_members: bool) -
     if unused := sorted(given - TAKES[kind]) + ["kind"] * (asked not in (None, kind)):
         raise InputError(f"{output}: the {kind} has no use for --{unused[0]}")
     return kind
+
+
+@contextmanager
+def _naming(forecast: Path, files: list[Path]) -> Iterator[None]:
+    """Put the forecast's name before a fault that names none of the files."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(tuple(f"{file}:" for file in files)):
+            raise
+        raise InputError(f"{forecast}: {error}") from error
+    except RuntimeError as error:  # NetCDF finds a damaged image only when it is drawn.
+        raise InputError(f"{forecast}: damaged or incomplete ({error})") from error
 
 
 def _numbers(text: str) -> list[float]:
@@ -165,7 +182,8 @@ def _observed(
 
     past = (page if is_page else animation).PAST_FRAMES
     times, step = forecast["time"].values, forecast["forecast_period"].values[0]
-    radar = open_between(paths, times[0] - past * step, times[-1], past + len(times), **reading)
+    first, end = times[0] - past * step, times[-1] + step // 2
+    radar = open_between(paths, first, end, past + len(times), **reading)
     if not Grid.of(radar).matches(Grid.of(forecast)):
         raise InputError(f"{paths[0]}: is not on the forecast's grid")
     return radar

@@ -6,11 +6,13 @@ from typing import Unpack
 
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
 from prediff.atomic import atomic_write
+from prediff.errors import InputError
 from prediff.io.destination import check_output
 from prediff.plots.captions import moment
 from prediff.plots.colours import RAIN
@@ -40,6 +42,8 @@ def plot_animation(
         `plot_animation(forecast, radar, "loop.gif", members=3)`
     """
     sheet = Sheet(forecast, observed, **options)
+    if Path(path).suffix.lower() != ".gif":
+        raise InputError(f"{path}: an animation must be a file ending in .gif")
     check_output(path, "picture", overwrite=sheet.overwrite)
     leads, past = sheet.data["time"].values, sheet.past(PAST_FRAMES)
     panels = {
@@ -62,7 +66,7 @@ def plot_animation(
     for axes in grid.flat[len(panels) :]:
         axes.set_axis_off()
     rain_colorbar(figure, images[0], grid)
-    frames, marks = [], []
+    frames, marks = [], list[Artist]()
     for time in (*past, *leads):
         while marks:
             marks.pop().remove()

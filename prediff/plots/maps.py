@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
@@ -14,7 +15,6 @@ from prediff.geometry.grid import Grid
 from prediff.io.destination import check_output
 from prediff.plots.basemap import draw_geography
 from prediff.plots.colours import FAINT_INK, PROBABILITY, RAIN, Scale
-from prediff.plots.colours import NO_COVERAGE as NO_COVERAGE
 from prediff.plots.extent import bounds, north_up, shrunk
 from prediff.plots.geography import Geography, Overlay, Places
 
@@ -45,22 +45,13 @@ def draw_rain(axes: Axes, rate: xr.DataArray, places: Places | None = None) -> A
     return draw_field(axes, rate, RAIN, Geography.of(Grid.of(rate)).overlay(places))
 
 
-def draw_probability(
-    axes: Axes, probability: xr.DataArray, places: Places | None = None
-) -> AxesImage:
-    """`draw_field` for a probability from 0 to 1."""
-    return draw_field(
-        axes, probability, PROBABILITY, Geography.of(Grid.of(probability)).overlay(places)
-    )
-
-
 def cells(field: xr.DataArray) -> np.ndarray:
     """The field (y, x) as a map shows it: north up, and thinned if it is very large."""
     shape = Grid.of(field).shape
     return north_up(field, shrunk(shape, MAX_MAP_PIXELS / max(shape)))
 
 
-def hatch(axes: Axes, flag: xr.DataArray) -> list:
+def hatch(axes: Axes, flag: xr.DataArray) -> list[Artist]:
     """Hatch a map where `flag` (y, x) is set, and return what was added to it."""
     flagged = cells(flag)
     if not flagged.any():
@@ -88,7 +79,7 @@ def rain_colorbar(
         ax=beside,
         label="" if scale is PROBABILITY else scale.units,
         extend="max" if is_open else "neither",
-        aspect=(20 if is_open else 14) * min(len(beside), 2) * max(beside.size == 1, 0.7) * 1.5,
+        aspect=2.5 * len(scale.levels) * min(len(beside), 1.5),
         shrink=0.85,
         fraction=0.03,
         pad=0.015,
@@ -96,11 +87,6 @@ def rain_colorbar(
     bar.set_ticks(scale.edges, labels=scale.labels, fontsize=9)
     bar.ax.tick_params(length=0)
     bar.outline.set_visible(False)  # type: ignore[operator]
-
-
-def probability_colorbar(figure: Figure, image: AxesImage, beside: np.ndarray) -> None:
-    """`rain_colorbar` for a probability."""
-    rain_colorbar(figure, image, beside, PROBABILITY)
 
 
 def save_figure(figure: Figure, path: Destination, overwrite: bool = False) -> Figure:

@@ -127,7 +127,7 @@ def _draw(sheet: Sheet, groups: dict[Scale, Rows], path: Destination) -> Figure:
         raise InputError(f"{count} rows of maps are over the limit of {MAX_ROWS}; show fewer")
     height = PANEL_INCHES * np.clip(sheet.aspect, 0.5, 2.5) + 0.15
     figure = sheet.figure(PANEL_INCHES * COLUMNS + 1.2, height * count + 0.8)
-    panels, times = figure.subplots(count, COLUMNS, squeeze=False), None
+    panels, times = figure.subplots(count, COLUMNS, squeeze=False), np.empty(0)
     for scale, rows in groups.items():
         group, panels = panels[: len(rows)], panels[len(rows) :]
         for row, (label, frames) in zip(group, rows.items(), strict=True):
@@ -135,13 +135,15 @@ def _draw(sheet: Sheet, groups: dict[Scale, Rows], path: Destination) -> Figure:
             for axes, frame in zip(row, frames, strict=False):
                 time = frame["time"].values
                 image = draw_field(axes, frame, scale, sheet.overlay)
-                if not np.array_equal(times, frames["time"]):
+                if not np.array_equal(
+                    times, frames["time"]
+                ):  # Rows at the same times share titles.
                     axes.set_title(moment(sheet.data, time, sheet.timezone), fontsize=10)
                 if "forecast_period" in frame.coords:
                     hatch(axes, sheet.data["unobserved_inflow"].sel(time=time))
             for axes in row[len(frames) :]:
                 axes.set_axis_off()
-            times = frames["time"]
+            times = frames["time"].values
         if rows:
             rain_colorbar(figure, image, group, scale)
     return save_figure(figure, path, sheet.overwrite)

@@ -70,7 +70,8 @@ def plot_plume(
         axes.spines[["top", "right"]].set_visible(False)
     if observed is not None:
         rate.plot(observed, ".-", color=INK, label="radar")
-        fallen = observed.reindex(minutes).cumsum(skipna=False) * step / 60
+        at_leads = observed.reindex(minutes, method="nearest", tolerance=0.49 * step)
+        fallen = at_leads.cumsum(skipna=False) * step / 60
         total.plot([minutes[0] - step, *minutes], [0, *fallen], ".-", color=INK)
     for axes, least in zip((rate, total), LEAST_TOP.values(), strict=True):
         top = max(axes.get_ylim()[1], least)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from prediff.errors import InputError
 from prediff.geometry.grid import Grid
-from prediff.io.schema import checked_levels, whole_axes
+from prediff.io.schema import checked_levels, step_minutes, whole_axes
 from prediff.plots import atlas
 from prediff.plots.captions import LEGEND, headline
 from prediff.plots.colours import FAINT_INK, INK
@@ -63,7 +63,7 @@ class Sheet:
         maps = [each for each in data.data_vars.values() if each.ndim > 2]
         part = shown_part(min(maps, key=lambda each: "flag_values" in each.attrs), extent)
         self.data = data.isel(part)
-        self.observed = None if observed is None else observed.isel(part)
+        self.observed = None if observed is None else _on_leads(observed.isel(part), data)
         self.grid = Grid.of(self.data)
         self.overlay = Geography.of(self.grid).overlay(places)
 
@@ -106,3 +106,18 @@ class Sheet:
         counts = sum((member >= np.float32(threshold)).where(member.notnull()) for member in rates)
         share = counts / len(rates)
         return share.drop_attrs(deep=False).assign_coords(threshold=threshold)
+
+
+def _on_leads(radar: xr.DataArray, forecast: xr.Dataset) -> xr.DataArray:
+    """The frames up to the start, and then each lead's nearest frame, under that lead's time.
+
+    Volume scans come at uneven times, so a frame counts if it is within half a step.
+    """
+    radar = radar.sortby("time")
+    times, leads = radar["time"].values, forecast["time"].values
+    past = np.flatnonzero(times <= forecast["forecast_reference_time"].values)
+    apart = np.abs(times[:, None] - leads) / np.timedelta64(1, "m")
+    step = forecast.attrs.get("step_minutes", step_minutes(forecast)[0])
+    seen = apart.min(0, initial=np.inf) < step / 2
+    chosen = [*past, *(column.argmin() for column in apart.T[seen])]
+    return radar.isel(time=chosen).assign_coords(time=[*times[past], *leads[seen]])

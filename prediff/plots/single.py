@@ -89,8 +89,8 @@ def plot_map(
     for name, (dimension, usual) in CHOICES.items():
         if dimension in maps.dims:
             values = maps[dimension].values
-            nearest = values[np.abs(values - usual).argmin()]
-            index = _index(values, nearest if chosen[name] is None else chosen[name], name)
+            wanted, nearest = chosen[name], int(np.abs(values - usual).argmin())
+            index = nearest if wanted is None else _index(values, wanted, name)
             maps, chosen[name] = maps.isel({dimension: index}), values[index]
         elif chosen[name] is not None:
             raise InputError(f"{variable} has no {name} to choose")

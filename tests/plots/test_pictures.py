@@ -103,6 +103,13 @@ def test_the_overview_has_a_row_for_each_thing_and_clock_times(forecast, radar):
     assert titles == ["11:40 UTC (-20 min)", "12:00 UTC (start)", "13:00 UTC (+60 min)"]
 
 
+def test_scans_at_uneven_times_are_shown_at_their_nearest_lead(forecast, radar):
+    scans = radar[[2, 4, 5, 8]] * np.arange(1, 5)[:, None, None]
+    scans["time"] = scans["time"] + np.array([0, 2, -3, 6], "m8[m]")
+    figure = plot_overview(forecast, scans, members=1)  # at +20, +30, +50 and +60 minutes
+    np.testing.assert_array_equal([shown(figure, i)[0, 0] for i in (4, 5, 7)], [6, 9, np.nan])
+
+
 def test_radar_on_another_grid_is_refused(forecast, radar):
     with pytest.raises(InputError, match="not on the forecast's grid"):
         plot_overview(forecast, radar.assign_coords(x=radar["x"] + 8000))

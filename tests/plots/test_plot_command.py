@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
@@ -49,7 +50,7 @@ def test_every_variable_of_a_products_file_is_mapped(plot, maps, forecast):
     for name in names:
         plot(f"products.nc -o map.png --map {name}")
     assert len({axes.get_title() for axes in maps}) == len(names) >= 9
-    with pytest.raises(InputError, match="no amount 7, only 1, 5, 10, 20"):
+    with pytest.raises(InputError, match=r"^products\.nc: there is no amount 7, only 1, 5, 10, 20"):
         plot("products.nc -o map.png --amount 7")
     with pytest.raises(InputError, match="the viewer needs a forecast"):
         plot("products.nc -o viewer.html")
@@ -94,3 +95,13 @@ def test_a_fault_is_named_and_nothing_is_written(plot, tmp_path, line, message):
     with pytest.raises(InputError, match=message):
         plot(line)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_damaged_forecast_is_named(plot, forecast, tmp_path):
+    forecast["precip_intensity"] += np.random.default_rng(0).random((4, 6, 50, 60), "f4")
+    forecast.to_netcdf("f.nc", encoding={"precip_intensity": {"zlib": True}})
+    with (tmp_path / "f.nc").open("r+b") as file:
+        file.seek(100_000)
+        file.write(bytes(1000))
+    with pytest.raises(InputError, match=r"^f\.nc: damaged"):
+        plot("f.nc -o a.png")

@@ -2,27 +2,44 @@
 
 const $ = (selector) => document.querySelector(selector);
 const panels = [...document.querySelectorAll("figure")].map((figure) => new MapPanel(figure));
-const pickers = [...document.querySelectorAll("select")], tabs = [...document.querySelectorAll("#tabs button")];
-const slider = $("#lead"), plumeBox = $("#plume");
-const MAX_ZOOM = Math.max(4, Math.max(...packed.shape) / 12), FRAME_MILLISECONDS = 350;
+const pickers = [...document.querySelectorAll("select")],
+  tabs = [...document.querySelectorAll("#tabs button")];
+const slider = $("#lead"),
+  plumeBox = $("#plume");
+const MAX_ZOOM = Math.max(4, Math.max(...packed.shape) / 12),
+  FRAME_MILLISECONDS = 350;
 const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 const isOnMap = ([x, y]) => x >= 0 && y >= 0 && x <= mapWidth && y <= mapHeight;
-let pointed = null, pinned = null, chosenTab = 0, player = null, saver = null, isDrawDue = false;
+let pointed = null,
+  pinned = null,
+  chosenTab = 0,
+  player = null,
+  saver = null,
+  isDrawDue = false;
 
 function showFields() {
-  const frame = slider.valueAsNumber, lead = frame - about.past, { clock, label } = about.frames[frame];
+  const frame = slider.valueAsNumber,
+    lead = frame - about.past,
+    { clock, label } = about.frames[frame];
   $("output").value = slider.ariaValueText = label;
   for (const panel of panels) {
     if (lead < 0 || panel.name === "Observed") {
       panel.show(radarField(frame), null, `Radar at ${clock}`);
       continue;
     }
-    const picker = panel.name === "Chance" ? $("#level") : $("#member"), choice = picker.selectedOptions[0].text;
+    const picker = panel.name === "Chance" ? $("#level") : $("#member"),
+      choice = picker.selectedOptions[0].text;
     const [quantity, level] = (panel.name === "Chance" ? picker : $("#quantity")).value.split(" ");
     const when = quantity === "rate" ? `at ${clock}` : `from ${about.since} to ${clock}`;
     const unknown = (cell) => unknownAt(quantity, lead, cell);
-    if (level) panel.show(chanceField(quantity, +level, lead), unknown, `Chance of ≥ ${level} ${about[quantity].units} ${when}`);
-    else if (picker.value === "mean") panel.show(meanField(quantity, lead), unknown, `Mean ${when}`);
+    if (level)
+      panel.show(
+        chanceField(quantity, +level, lead),
+        unknown,
+        `Chance of ≥ ${level} ${about[quantity].units} ${when}`,
+      );
+    else if (picker.value === "mean")
+      panel.show(meanField(quantity, lead), unknown, `Mean ${when}`);
     else panel.show(memberField(quantity, +picker.value, lead), unknown, `${choice} ${when}`);
   }
   redraw();
@@ -38,7 +55,11 @@ function readOut() {
     }),
   );
   const isUnknown = panels.some(({ unknown }) => unknown?.(cellAt(packed.shape, point)));
-  return [placeName(point), ...(isUnknown ? ["Unknown: from outside coverage"] : []), ...values].join(" · ");
+  return [
+    placeName(point),
+    ...(isUnknown ? ["Unknown: from outside coverage"] : []),
+    ...values,
+  ].join(" · ");
 }
 
 // Text changes at once, and the canvases at the screen's next frame.
@@ -52,8 +73,16 @@ function redraw() {
   isDrawDue = true;
   requestAnimationFrame(() => {
     isDrawDue = false;
-    for (const panel of panels) panel.draw([[pointed, 4], [pinned, 8]].filter(([point]) => point));
-    if (pinned) for (const canvas of plumeBox.querySelectorAll("canvas")) drawPlume(canvas, pinned, slider.valueAsNumber);
+    for (const panel of panels)
+      panel.draw(
+        [
+          [pointed, 4],
+          [pinned, 8],
+        ].filter(([point]) => point),
+      );
+    if (pinned)
+      for (const canvas of plumeBox.querySelectorAll("canvas"))
+        drawPlume(canvas, pinned, slider.valueAsNumber);
   });
 }
 
@@ -73,7 +102,8 @@ function restore() {
     return values?.length === count && values.every(Number.isFinite) ? values : null;
   };
   for (const picker of pickers) {
-    if ([...picker.options].some(({ value }) => value === state.get(picker.id))) picker.value = state.get(picker.id);
+    if ([...picker.options].some(({ value }) => value === state.get(picker.id)))
+      picker.value = state.get(picker.id);
   }
   const frame = about.frames.findIndex(({ minutes }) => minutes === numbers("minutes", 1)?.[0]);
   if (frame >= 0) slider.value = frame;
@@ -112,15 +142,18 @@ function pin(point) {
 
 function setPlaying(isPlaying) {
   clearInterval(player);
-  player = !isPlaying ? null : setInterval(() => {
-    slider.value = (slider.valueAsNumber + 1) % about.frames.length;
-    showFields();
-  }, FRAME_MILLISECONDS);
+  player = !isPlaying
+    ? null
+    : setInterval(() => {
+        slider.value = (slider.valueAsNumber + 1) % about.frames.length;
+        showFields();
+      }, FRAME_MILLISECONDS);
   $("#play").textContent = isPlaying ? "Pause" : "Play";
 }
 
 function listenToPointers(panel) {
-  const canvas = panel.canvas, down = new Map();
+  const canvas = panel.canvas,
+    down = new Map();
   const position = (event) => [event.offsetX, event.offsetY];
   const pointAt = (event) => [panel.toMap(position(event))].find(isOnMap) ?? null;
   const spread = () => {
@@ -135,7 +168,9 @@ function listenToPointers(panel) {
     travelled = down.size > 1 ? Infinity : 0;
   });
   canvas.addEventListener("pointermove", (event) => {
-    const before = down.get(event.pointerId), [x, y] = position(event), apart = spread();
+    const before = down.get(event.pointerId),
+      [x, y] = position(event),
+      apart = spread();
     if (!before) {
       pointed = pointAt(event);
       return redraw();
@@ -144,7 +179,9 @@ function listenToPointers(panel) {
     travelled += Math.hypot(x - before[0], y - before[1]);
     const pixels = panel.scale * down.size;
     setView(view.x - (x - before[0]) / pixels, view.y - (y - before[1]) / pixels, view.zoom);
-    const middle = [0, 1].map((axis) => [...down.values()].reduce((sum, at) => sum + at[axis], 0) / down.size);
+    const middle = [0, 1].map(
+      (axis) => [...down.values()].reduce((sum, at) => sum + at[axis], 0) / down.size,
+    );
     zoomBy(spread() / apart, panel.toMap(middle));
   });
   canvas.addEventListener("pointerup", (event) => {
@@ -155,10 +192,14 @@ function listenToPointers(panel) {
     pointed = null;
     redraw();
   });
-  canvas.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    zoomBy(2 ** (-event.deltaY / (event.deltaMode ? 8 : 300)), panel.toMap(position(event)));
-  }, { passive: false });
+  canvas.addEventListener(
+    "wheel",
+    (event) => {
+      event.preventDefault();
+      zoomBy(2 ** (-event.deltaY / (event.deltaMode ? 8 : 300)), panel.toMap(position(event)));
+    },
+    { passive: false },
+  );
 }
 
 function listenToKeys(panel) {
@@ -168,7 +209,9 @@ function listenToKeys(panel) {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const from = pointed ?? pinned ?? [view.x, view.y];
     if (event.key in arrows) {
-      const [dx, dy] = arrows[event.key].map((sign) => (sign * (event.shiftKey ? 50 : 8)) / panel.scale);
+      const [dx, dy] = arrows[event.key].map(
+        (sign) => (sign * (event.shiftKey ? 50 : 8)) / panel.scale,
+      );
       pointed = [clamp(from[0] + dx, 0, mapWidth), clamp(from[1] + dy, 0, mapHeight)];
       if (!panel.isInView(pointed)) setView(...pointed, view.zoom);
       moved();
@@ -186,11 +229,13 @@ for (const panel of panels) {
 for (const button of document.querySelectorAll("[data-zoom]")) {
   button.addEventListener("click", () => zoomBy(+button.dataset.zoom, pinned ?? undefined));
 }
-tabs.forEach((tab, index) => tab.addEventListener("click", () => {
-  chosenTab = index;
-  redraw();
-  save();
-}));
+tabs.forEach((tab, index) =>
+  tab.addEventListener("click", () => {
+    chosenTab = index;
+    redraw();
+    save();
+  }),
+);
 $("#play").addEventListener("click", () => {
   setPlaying(!player);
   save();
@@ -203,6 +248,7 @@ document.addEventListener("keydown", (event) => event.key === "Escape" && pin(nu
 addEventListener("hashchange", restore);
 addEventListener("pageshow", showFields);
 
-$("#cell").textContent = `A cell of the forecast is ${((about.map.km * mapWidth) / packed.shape[1]).toFixed(1)} km wide here.`;
+$("#cell").textContent =
+  `A cell of the forecast is ${((about.map.km * mapWidth) / packed.shape[1]).toFixed(1)} km wide here.`;
 restore();
 new ResizeObserver(redraw).observe($("main"));

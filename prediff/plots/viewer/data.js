@@ -8,7 +8,8 @@ const cellCount = packed.shape[0] * packed.shape[1];
 const leadCount = about.frames.length - about.past;
 
 async function inflate(text, [, columns]) {
-  const binary = atob(text), bytes = new Uint8Array(binary.length);
+  const binary = atob(text),
+    bytes = new Uint8Array(binary.length);
   for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
   const codes = new Uint8Array(await new Response(stream).arrayBuffer());
@@ -49,7 +50,9 @@ function sumRatesTo(lead) {
 const fallenShare = (sofar, whole, lead) => (whole ? sofar / whole : (lead + 1) / leadCount);
 
 function memberField(quantity, member, lead) {
-  const scale = about[quantity], codes = members[member], shape = packed.shape;
+  const scale = about[quantity],
+    codes = members[member],
+    shape = packed.shape;
   const offset = (quantity === "rate" ? lead : leadCount) * cellCount;
   const stored = (cell) => scale.value[codes[offset + cell]];
   if (quantity === "rate" || lead === leadCount - 1) {
@@ -84,10 +87,16 @@ function chanceField(quantity, level, lead) {
 }
 
 function radarField(frame) {
-  const shape = packed.radar?.shape ?? packed.shape, index = about.frames[frame].radar;
+  const shape = packed.radar?.shape ?? packed.shape,
+    index = about.frames[frame].radar;
   const code = (cell) => (index === null ? 255 : radar[index * shape[0] * shape[1] + cell]);
   const scale = about.rate;
-  return { shape, scale, at: (cell) => scale.value[code(cell)], low: (cell) => scale.low[code(cell)] };
+  return {
+    shape,
+    scale,
+    at: (cell) => scale.value[code(cell)],
+    low: (cell) => scale.low[code(cell)],
+  };
 }
 
 // A total is unknown once any of its leads is.
@@ -107,7 +116,9 @@ function cellAt([rows, columns], [x, y]) {
 // Each member's rates and running totals in a cell.
 function plumeAt(cell) {
   const leads = [...Array(leadCount).keys()];
-  const rate = members.map((codes) => leads.map((lead) => about.rate.value[codes[lead * cellCount + cell]]));
+  const rate = members.map((codes) =>
+    leads.map((lead) => about.rate.value[codes[lead * cellCount + cell]]),
+  );
   const total = rate.map((rates, member) => {
     const last = about.total.value[members[member][leadCount * cellCount + cell]];
     let sofar = 0;
@@ -119,39 +130,51 @@ function plumeAt(cell) {
 
 // Interpolated in the lattice that the page carries.
 function lonLatAt([x, y]) {
-  const [width, height] = about.map.size, mix = (a, b, share) => a + (b - a) * share;
+  const [width, height] = about.map.size,
+    mix = (a, b, share) => a + (b - a) * share;
   return about.map.lonlat.map((table) => {
-    const last = table.length - 1, across = (x / width) * last, down = (y / height) * last;
-    const row = Math.min(Math.floor(down), last - 1), column = Math.min(Math.floor(across), last - 1);
+    const last = table.length - 1,
+      across = (x / width) * last,
+      down = (y / height) * last;
+    const row = Math.min(Math.floor(down), last - 1),
+      column = Math.min(Math.floor(across), last - 1);
     const along = (line) => mix(line[column], line[column + 1], across - column);
     return mix(along(table[row]), along(table[row + 1]), down - row);
   });
 }
 
-const KM_PER_DEGREE = 111.2, TOWN_RADIUS_KM = 3;
-const landmarks = !about.map.lonlat ? [] : [...about.map.places, ...about.map.towns]
-  .filter(([, , , isPoint]) => isPoint)
-  .map(([name, x, y]) => [name, ...lonLatAt([x, y])]);
+const KM_PER_DEGREE = 111.2,
+  TOWN_RADIUS_KM = 3;
+const landmarks = !about.map.lonlat
+  ? []
+  : [...about.map.places, ...about.map.towns]
+      .filter(([, , , isPoint]) => isPoint)
+      .map(([name, x, y]) => [name, ...lonLatAt([x, y])]);
 
 // Such as "8 km NE of Utrecht, 52.14°N 5.20°E".
 function placeName([x, y]) {
   if (!about.map.lonlat) {
-    const [left, bottom, right, top] = about.map.box, [width, height] = about.map.size;
+    const [left, bottom, right, top] = about.map.box,
+      [width, height] = about.map.size;
     const round = (value) => +value.toPrecision(5);
     return `x ${round(left + (x / width) * (right - left))}, y ${round(top - (y / height) * (top - bottom))}`;
   }
-  const [lon, lat] = lonLatAt([x, y]), narrowing = Math.cos((lat * Math.PI) / 180);
+  const [lon, lat] = lonLatAt([x, y]),
+    narrowing = Math.cos((lat * Math.PI) / 180);
   const degrees = (value, sides) => `${Math.abs(value).toFixed(2)}°${sides[+(value < 0)]}`;
   const position = `${degrees(lat, "NS")} ${degrees(((lon + 540) % 360) - 180, "EW")}`;
   // Towns come largest first, and a district must be clearly nearer to win over its city.
   let nearest = { km: Infinity };
   for (const [name, townLon, townLat] of landmarks) {
-    const east = (lon - townLon) * narrowing, north = lat - townLat;
+    const east = (lon - townLon) * narrowing,
+      north = lat - townLat;
     const km = Math.hypot(east, north) * KM_PER_DEGREE;
     if (km < nearest.km - TOWN_RADIUS_KM) nearest = { name, km, bearing: Math.atan2(east, north) };
   }
   if (!nearest.name) return position;
-  const side = ["N", "NE", "E", "SE", "S", "SW", "W", "NW"].at(Math.round(nearest.bearing / (Math.PI / 4)));
+  const side = ["N", "NE", "E", "SE", "S", "SW", "W", "NW"].at(
+    Math.round(nearest.bearing / (Math.PI / 4)),
+  );
   const away = nearest.km < TOWN_RADIUS_KM ? "" : `${Math.round(nearest.km)} km ${side} of `;
   return `${away}${nearest.name}, ${position}`;
 }

@@ -55,7 +55,7 @@ def plot_viewer(
     """
     sheet = Sheet(forecast, observed, **options)
     check_output(path, "viewer", overwrite=sheet.overwrite)
-    forecast = sheet.data
+    forecast, observed = sheet.data, sheet.observed
     leads, past = forecast["time"].values, sheet.past(PAST_FRAMES)
     times = np.concatenate([past, leads])
     seen = times[:0] if observed is None else times[np.isin(times, observed["time"])]
@@ -99,8 +99,8 @@ def plot_viewer(
     if not budget > 50_000:
         raise InputError(f"{path}: {megabytes:g} MB leave no room for the rain; allow more")
     radar = None
-    if sheet.observed is not None and len(seen):
-        radar = pack_radar(sheet.observed.sel(time=seen), rate, RADAR_SHARE * budget)
+    if observed is not None and len(seen):
+        radar = pack_radar(observed.sel(time=seen), rate, RADAR_SHARE * budget)
         budget -= len(radar["rates"])
     rain = pack_members(sheet.data, rate, total, step / 60, budget) | {"radar": radar}
     with atomic_write(Path(path)) as temporary:
