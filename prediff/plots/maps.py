@@ -16,7 +16,7 @@ from prediff.io.destination import check_output
 from prediff.plots.basemap import draw_geography
 from prediff.plots.colours import FAINT_INK, PROBABILITY, RAIN, Scale
 from prediff.plots.extent import bounds, north_up, shrunk
-from prediff.plots.geography import Geography, Overlay, Places
+from prediff.plots.geography import Overlay
 
 Destination = str | PathLike[str] | None
 MAX_MAP_PIXELS = 1500  # Larger grids are thinned; no map is as wide.
@@ -38,11 +38,6 @@ def draw_field(
     )
     draw_geography(axes, grid, overlay)
     return image
-
-
-def draw_rain(axes: Axes, rate: xr.DataArray, places: Places | None = None) -> AxesImage:
-    """`draw_field` for a rain rate in mm/h."""
-    return draw_field(axes, rate, RAIN, Geography.of(Grid.of(rate)).overlay(places))
 
 
 def cells(field: xr.DataArray) -> np.ndarray:

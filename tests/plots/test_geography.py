@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 
 from prediff.geometry.grid import Grid
 from prediff.plots import atlas, geography
+from prediff.plots.colours import RAIN
 from prediff.plots.geography import Geography
-from prediff.plots.maps import draw_rain
+from prediff.plots.maps import draw_field
 
 needs_atlas = pytest.mark.skipif(not atlas.is_installed(), reason="the extra 'maps' is missing")
 LONLAT = "+proj=longlat +ellps=WGS84"
@@ -32,7 +33,7 @@ def is_land(grid, lon, lat):
 
 def drawn(grid):
     axes = Figure((3, 3)).subplots()
-    draw_rain(axes, xr.DataArray(np.zeros(grid.shape), grid.coords, ("y", "x")))
+    draw_field(axes, xr.DataArray(np.zeros(grid.shape), grid.coords, ("y", "x")), RAIN)
     return axes
 
 
