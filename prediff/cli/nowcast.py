@@ -1,10 +1,9 @@
 """`prediff nowcast`."""
 
 import logging
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option, Typer
+from typer import Typer
 
 from prediff.cli import options
 from prediff.cli.reading import reads_radar
@@ -18,14 +17,7 @@ app = Typer()
 @reads_radar
 def nowcast(
     inputs: options.Inputs,
-    output: Annotated[
-        Path,
-        Option(
-            "--output",
-            "-o",
-            help="The NetCDF file or .zarr store to write. %Y%m%d%H%M becomes the start time.",
-        ),
-    ],
+    output: options.DatasetOutput,
     members: options.Members = 20,
     lead: options.Lead = 60,
     at: options.At = None,
@@ -37,6 +29,7 @@ def nowcast(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     sampler: options.Sampler = None,
+    sampling_steps: options.SamplingSteps = None,
     overwrite: options.Overwrite = False,
     *,
     reading: dict[str, Any],
@@ -46,7 +39,12 @@ def nowcast(
 
     check_output(output, "forecast", inputs, overwrite)  # before the slow part
     forecaster = load_forecaster(
-        model, device=device, precision=precision, sampler=sampler, batch_size=batch_size
+        model,
+        device=device,
+        precision=precision,
+        sampler=sampler,
+        sampling_steps=sampling_steps,
+        batch_size=batch_size,
     )
     radar = options.open_context(forecaster, inputs, max_age, at=at, **reading)
     output = options.with_time(output, radar)

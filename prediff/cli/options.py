@@ -25,7 +25,12 @@ TIME_FIELD = re.compile("%[YymdjHMSF%]")
 Inputs = Annotated[list[Path], Argument(help="Radar files or folders, in any order.")]
 Forecast = Annotated[Path, Argument(help="A file of prediff nowcast or prediff scenario.")]
 DatasetOutput = Annotated[
-    Path, Option("--output", "-o", help="The NetCDF file to write, or a store ending in .zarr.")
+    Path,
+    Option(
+        "--output",
+        "-o",
+        help="The NetCDF file or .zarr store to write. %Y%m%d%H%M becomes the start time.",
+    ),
 ]
 Overwrite = Annotated[
     bool,
@@ -50,11 +55,6 @@ MaxAge = Annotated[
     float | None,
     Option(min=0, help="Make no forecast if the newest frame is more than these minutes old."),
 ]
-Importer = Annotated[
-    str | None, Option(help="A pysteps importer to read the input with, such as fmi_pgm.")
-]
-Step = Annotated[float | None, Option(help="Minutes between the frames of a .npy input.")]
-PixelKm = Annotated[float, Option(help="The pixel size of a .npy input.")]
 Members = Annotated[int, Option(help="Ensemble members.")]
 Lead = Annotated[float, Option(help="Minutes ahead.")]
 At = Annotated[
@@ -66,13 +66,6 @@ Model = Annotated[
     Option(help="default, persistence, extrapolation, steps, a folder, A+B or A@dropout."),
 ]
 BatchSize = Annotated[int | None, Option(help="Members made at once. It changes no result.")]
-Units = Annotated[
-    str | None, Option(help="The input's units (mm/h, mm, dBZ, ...), if it states none.")
-]
-Variable = Annotated[
-    str | None, Option(help="The NetCDF variable or ODIM quantity, if there are several.")
-]
-ZR = Annotated[tuple[float, float], Option(metavar="A B", help="Z = A R^B, for reflectivity.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
 Precision = Annotated[
     Literal["auto", "float32", "bfloat16"],
@@ -81,6 +74,9 @@ Precision = Annotated[
 Sampler = Annotated[
     Literal["distilled", "multistep", "ddpm", "ddim", "dpm-solver"] | None,
     Option(help="multistep is slower; the last three are PreDiff's.", show_default="the model's"),
+]
+SamplingSteps = Annotated[
+    int | None, Option(min=1, help="The steps of a multistep sampler.", show_default="the model's")
 ]
 Split = Annotated[Literal["train", "validation", "test"], Option(help="The part of SEVIR.")]
 
@@ -103,20 +99,6 @@ def with_time(output: Path, radar: "xr.DataArray") -> Path:
     """A name with its time fields, such as %Y%m%d%H%M, filled from the newest frame."""
     start = radar["time"].values[-1].astype("datetime64[s]").item()
     return Path(TIME_FIELD.sub(lambda field: start.strftime(field[0]), str(output)))
-
-
-def check_output(output: Path, inputs: list[Path]) -> None:
-    """Refuse to write over a folder, or over radar data among the inputs."""
-    from prediff.io.destination import kind_of
-    from prediff.io.readers.files import list_files
-
-    if output.is_dir() and output.suffix != ".zarr":
-        raise InputError(f"{output}: is a folder; name the file to write")
-    if not output.exists() or not any(output.samefile(file) for file in list_files(inputs)):
-        return
-    if kind_of(output):  # an earlier forecast
-        return
-    raise InputError(f"{output}: is one of the inputs; write the result elsewhere")
 
 
 def named_places(
@@ -149,9 +131,3 @@ def named_places(
     if not places:
         raise InputError("give at least one of --point, --lonlat and --places")
     return places
-
-
-def check_suffix(output: Path, *suffixes: str) -> None:
-    """A wrong ending is most often an input named as the output by mistake."""
-    if output.suffix.lower() not in suffixes or output.is_dir():
-        raise InputError(f"{output}: the output must be a file ending in {' or '.join(suffixes)}")

@@ -48,6 +48,7 @@ def watch(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     sampler: options.Sampler = None,
+    sampling_steps: options.SamplingSteps = None,
     overwrite: options.Overwrite = False,
     *,
     reading: dict[str, Any],
@@ -62,7 +63,6 @@ def watch(
     with ExitStack() as stack:
         if not once:
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, end))
-            stack.callback(lambda: stop.is_set() and logger.info("stopped"))
             stack.enter_context(suppress(KeyboardInterrupt))
         for handler in logging.getLogger("prediff").handlers:
             handler.addFilter(_is_news)
@@ -87,7 +87,12 @@ def watch(
             **options.given(thresholds=threshold, amounts=amount),
         )
         forecaster = load_forecaster(
-            model, device=device, precision=precision, sampler=sampler, batch_size=batch_size
+            model,
+            device=device,
+            precision=precision,
+            sampler=sampler,
+            sampling_steps=sampling_steps,
+            batch_size=batch_size,
         )
         watcher = Watcher(forecaster, inputs, output, settings)
         if once:
@@ -95,6 +100,7 @@ def watch(
             raise Exit(int(bool(watcher.faults)))
         logger.info("watching %s", ", ".join(map(str, inputs)))
         watcher.run(poll, stop)
+    logger.info("stopped")
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,14 @@ from prediff.io.forecast_file import open_forecast
 from prediff.io.readers.files import Paths
 from prediff.io.series import open_between
 from prediff.io.tables import as_text
+from prediff.io.times import MINUTE
 from prediff.verification.errors import Crps, Errors
 from prediff.verification.metric import RAIN_THRESHOLDS
 from prediff.verification.saved import NotObservedYet, rows_by_lead, verify_forecasts
 from prediff.verification.thresholds import Contingency
 from prediff.verification.uncertainty import Ranks
 
-LATE = np.timedelta64(60, "m")  # A frame that is later than this is no longer waited for.
+LATE = 60 * MINUTE  # A frame that is later than this is no longer waited for.
 COLUMNS = ["start", "lead_minutes", "model", "time", "members", "pixels"]
 SCORES = ["crps", "rmse", "mae", "mean_error", "csi_mean", "spread_error", "coverage_90"]
 SCORERS = Crps(), Errors(), Contingency(RAIN_THRESHOLDS), Ranks()
@@ -37,33 +39,39 @@ class ScoreLog:
     def __init__(self, path: Path, inputs: Paths, reading: dict[str, Any]) -> None:
         self.path, self._inputs, self._reading = path, inputs, reading
         self._waiting: dict[np.datetime64, set[np.datetime64]] = {}
-        self._radar: xr.DataArray | None = None
+        self._step: np.timedelta64 = MINUTE
 
     def update(self, forecasts: dict[np.datetime64, Path], newest: np.datetime64) -> None:
         """Score each lead up to `newest` that has radar and is not in the log yet."""
         self._catch_up(forecasts)
-        faults = []
+        faults, radar, read_until = [], None, np.datetime64(0, "s")
         for start, waiting in self._waiting.items():
+            due = np.array([time for time in waiting if time <= newest], "datetime64[s]")
             try:
-                if due := sorted(time for time in waiting if time <= newest):
-                    waiting -= self._score(forecasts[start], start, due, newest)
-                waiting -= {time for time in waiting if time < newest - LATE}
+                if (
+                    len(due) and due.max() > read_until
+                ):  # It is read further, for the next forecasts.
+                    end = min(due.max() + LATE, newest)
+                    radar, read_until = self._frames(start, end), end
+                if (
+                    radar is not None
+                    and (seen := np.intersect1d(due, _seconds(radar["time"]))).size
+                ):
+                    waiting -= self._score(forecasts[start], start, seen, radar)
+                waiting -= {time for time in due if time < newest - LATE}
             except InputError as fault:  # One damaged forecast must not hold up the others.
-                faults.append(str(fault))
-        self._radar = None
+                faults.append(fault)
         if faults:
-            raise InputError(faults[0])
+            raise faults[0]
 
     def _catch_up(self, forecasts: dict[np.datetime64, Path]) -> None:
         logged = {} if self._waiting else self._logged(forecasts)
-        waiting = {}
-        for start, path in forecasts.items():
-            if start in self._waiting:
-                waiting[start] = self._waiting[start]
-                continue
-            with open_forecast(path) as forecast:
-                waiting[start] = set(_seconds(forecast["time"])) - logged.get(start, set())
-        self._waiting = waiting
+        waiting = dict(self._waiting)
+        for start in sorted(forecasts.keys() - waiting.keys()):
+            with open_forecast(forecasts[start]) as forecast:
+                times = _seconds(forecast["time"])
+            waiting[start], self._step = set(times) - logged.get(start, set()), times[0] - start
+        self._waiting = {start: waiting[start] for start in forecasts}
 
     def _logged(self, starts: Collection[np.datetime64]) -> dict[np.datetime64, set[np.datetime64]]:
         logged: dict[str, set[np.datetime64]] = {f"{start}Z": set() for start in starts}
@@ -75,18 +83,14 @@ class ScoreLog:
         return dict(zip(starts, logged.values(), strict=True))
 
     def _score(
-        self, path: Path, start: np.datetime64, due: list[np.datetime64], newest: np.datetime64
+        self, path: Path, start: np.datetime64, times: np.ndarray, radar: xr.DataArray
     ) -> set[np.datetime64]:
         with open_forecast(path) as forecast:
-            times = _seconds(forecast["time"])
             try:
-                radar = self._frames(
-                    start, due[-1], min(times[-1] + LATE, newest), times[0] - start
-                )
-                report = verify_forecasts(forecast.isel(time=np.isin(times, due)), radar, SCORERS)
-            except (NoFrames, NotObservedYet):
+                report = verify_forecasts(forecast.sel(time=times), radar, SCORERS)
+            except NotObservedYet:  # The frames hold no data.
                 return set()
-            model, rows, scored = forecast.attrs["model"], [], set()
+        model, rows, scored = forecast.attrs["model"], [], set()
         for row in rows_by_lead(report):
             scored.add(time := start + np.timedelta64(round(60 * row["lead_minutes"]), "s"))
             ours = row["model"] == "forecast"
@@ -98,14 +102,11 @@ class ScoreLog:
         self._append(rows)
         return scored
 
-    def _frames(
-        self, first: np.datetime64, needed: np.datetime64, last: np.datetime64, step: np.timedelta64
-    ) -> xr.DataArray:
-        """The radar from `first` to `needed`. It is read on to `last`, for the next forecasts."""
-        if self._radar is None or self._radar["time"].values[-1] < needed:
-            most = int((last - first) / step) + 1
-            self._radar = open_between(self._inputs, first, last, most, **self._reading)
-        return self._radar
+    def _frames(self, first: np.datetime64, last: np.datetime64) -> xr.DataArray | None:
+        most = int((last - first) / self._step) + 1
+        with suppress(NoFrames):
+            return open_between(self._inputs, first, last, most, **self._reading)
+        return None
 
     def _append(self, rows: list[dict[str, Any]]) -> None:
         """All of the rows or none. Rewriting a log of years at each step would be too slow."""

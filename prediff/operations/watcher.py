@@ -133,10 +133,10 @@ class Watcher:
         state = self._state_of_inputs()
         if state == self._finished and state is not None:
             return
-        newest = self._newest_time()
+        newest, radar = self._newest()
         self._feed.saw(newest)
         if newest is not None:
-            self._attempt(self._forecast_and_show, newest)
+            self._attempt(self._forecast_and_show, newest, radar)
             self._attempt(self._verify, newest)
             self._attempt(self.folder.prune, self.settings.keep)
         self._finished = None if self.faults else state
@@ -162,16 +162,21 @@ class Watcher:
                 states.append((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         return hash(tuple(states))
 
-    def _newest_time(self) -> np.datetime64 | None:
-        newest = newest_time(self.inputs, **self.settings.reading)
+    def _newest(self) -> tuple[np.datetime64 | None, xr.DataArray | None]:
+        """The newest frame's time. If the feed is sound, one look gives the frames too."""
         limit = np.datetime64("now") + CLOCK_ERROR
+        with suppress(InputError):
+            radar = self._context(None)
+            if (start := radar["time"].values[-1]) <= limit:
+                return start, radar
+        newest = newest_time(self.inputs, **self.settings.reading)
         if newest is not None and newest > limit:
             logger.warning("ignoring the frames that are stamped in the future, up to %s", newest)
             newest = newest_time(self.inputs, **self.settings.reading | {"end": str(limit)})
-        return newest
+        return newest, None
 
-    def _forecast_and_show(self, newest: np.datetime64) -> None:
-        radar = self._context(newest)
+    def _forecast_and_show(self, newest: np.datetime64, radar: xr.DataArray | None) -> None:
+        radar = self._context(newest) if radar is None else radar
         self._feed.step = np.diff(radar["time"].values).min(initial=20 * MINUTE)
         self._attempt(self._forecast, radar)
         self._catch_up(radar["time"].values[:-1])
@@ -195,7 +200,7 @@ class Watcher:
                 with suppress(InputError):  # It was out of date when it came.
                     self._save(self._context(start))
 
-    def _context(self, start: np.datetime64) -> xr.DataArray:
+    def _context(self, start: np.datetime64 | None) -> xr.DataArray:
         frames, settings = self.forecaster.context_frames, self.settings
         return open_context(self.inputs, frames, settings.max_age, at=start, **settings.reading)
 

@@ -102,15 +102,14 @@ def test_a_fault_is_one_message_and_leaves_the_older_file(command, tmp_path):
     assert (tmp_path / "out.nc").read_text() == "older"
 
 
-@pytest.mark.parametrize("room", [3_000, 50_000])
-def test_a_full_disk_is_one_message_and_leaves_the_older_file(command, radar_file, room):
+def test_a_full_disk_is_one_message_and_leaves_the_older_file(command, radar_file):
     resource = pytest.importorskip("resource")
     output = radar_file.with_name("out.nc")
     output.write_text("older")
     result = command(
-        *("nowcast", radar_file, "-o", output, "--model", "persistence", "--lead", 180),
+        *("nowcast", radar_file, "-o", output, "--model", "persistence", "--lead", 360),
         "--overwrite",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
     )
     assert result.returncode == 1
     assert result.stderr.count("\n") == 1

@@ -1,11 +1,13 @@
 import json
 import os
+import resource
 import signal
 import stat
 import subprocess
 import sys
 import threading
 
+import psutil
 import pytest
 import xarray as xr
 from typer.testing import CliRunner
@@ -159,3 +161,18 @@ def test_a_folder_returns_if_its_successor_is_never_made(tmp_path):
     with pytest.raises(InputError), atomic_folder(tmp_path / "store"):
         pass
     assert contents(tmp_path) == {tmp_path / "store/a": b"older"}
+
+
+@pytest.mark.parametrize("room", [3000, 20_000, 100_000])
+def test_a_full_disk_leaves_no_file_open(storm, tmp_path, room):
+    stream, process = Persistence().stream(storm, lead=360), psutil.Process()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    stream.save(tmp_path / "a.nc")
+    before = process.num_fds()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"a\.nc: cannot be written"):
+            stream.save(tmp_path / "a.nc")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert process.num_fds() <= before

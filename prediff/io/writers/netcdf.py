@@ -14,6 +14,8 @@ from isal import isal_zlib
 from prediff.io.writers.chunks import write_chunks
 from prediff.io.writers.images import ImageVariable, Piece, header_encoding
 
+HEADER_BYTES = 2**16
+
 
 def write_netcdf(
     path: Path,
@@ -23,6 +25,9 @@ def write_netcdf(
     pieces: Iterable[Piece],
     footer: Callable[[], xr.Dataset],
 ) -> None:
+    # The NetCDF library never closes a file that it failed to write, which a long-running process
+    # cannot afford on a full disk. So the room for the header is tried first.
+    path.write_bytes(bytes(HEADER_BYTES + 2 * header.nbytes))
     with as_os_error():
         header.to_netcdf(path, engine="netcdf4", encoding=header_encoding(header))
         with netCDF4.Dataset(path, "a") as file:
