@@ -122,9 +122,12 @@ def series(
 
     check_output(output, "series", [*inputs, *(observed or []), *(places or [])], overwrite)
     forecasts = [path for path in inputs if kind_of(path) in ("forecast", "scenario", "products")]
-    if forecasts[1:] and not observed:
-        raise InputError(f"{forecasts[1]}: give one forecast, and any radar after --observed")
     paths = [*(observed or []), *(path for path in inputs if path not in forecasts)]
+    for other in forecasts[1:]:  # `--observed radar/*` may name forecasts too.
+        if not observed or other.parent not in {path.parent for path in paths if path.is_file()}:
+            raise InputError(f"{other}: give one forecast, and any radar after --observed")
+    if wide and output.suffix.lower() != ".csv":
+        raise InputError(f"{output}: --wide is a layout for a .csv file")
     with open_forecast(forecasts[0]) if forecasts else nullcontext() as members:
         radar = open_series(paths, **reading) if paths else None
         named = options.named_places(members, point, lonlat, places, name_property)

@@ -127,10 +127,7 @@ def describe_outlook(outlook: pd.DataFrame) -> str:
     columns = {"Place": ["".join(filter(str.isprintable, name)) for name in table.index]}
     for amount in outlook["amount_mm"].unique():
         pairs = table[[f"probability_{amount:g}mm", f"probability_anywhere_{amount:g}mm"]].values
-        columns[f"{amount:g} mm"] = [
-            "?" if np.isnan(mean) else f"{mean:.0%}" + (f" ({most:.0%})" if most > mean else "")
-            for mean, most in pairs
-        ]
+        columns[f"{amount:g} mm"] = [*map(_chance, *pairs.T, table["unobserved_share"])]
     columns["Total (mm)"] = [
         "?" if np.isnan(row).any() else " ".join(f"{value:.1f}" for value in row)
         for row in table[quantiles].values
@@ -147,7 +144,7 @@ def describe_outlook(outlook: pd.DataFrame) -> str:
             *("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines),
             "",
             "Chances are for a total of at least that much on average (and anywhere) in the place.",
-            f"Totals are the members' quantiles at {percents}.",
+            f"Totals are the quantiles at {percents}. A + means that unseen rain may add to it.",
         ]
     )
 
@@ -180,6 +177,13 @@ def _by_place(outlook: pd.DataFrame) -> pd.DataFrame:
         for amount, rows in outlook.groupby("amount_mm")
     }
     return pd.concat([pd.DataFrame(chances, table.index), table], axis=1)
+
+
+def _chance(on_average: float, anywhere: float, unobserved_share: float) -> str:
+    if np.isnan(on_average):
+        return "?"
+    more = "+" if unobserved_share > 0 and on_average < 1 else ""
+    return f"{on_average:.0%}{more}" + (f" ({anywhere:.0%})" if anywhere > on_average else "")
 
 
 def _when(place: pd.Series) -> str:

@@ -34,6 +34,8 @@ def test_chances_totals_and_times_worked_by_hand(stream_of):
         "basin 50% (75%) 0% (25%) 0.3 1.5 3.4 likely from 13:00 to 13:10"
     )
     assert lines[5].endswith("no radar coverage")
+    edge = place_outlook(stream_of(0 * members).to_dataset(), {"edge": (900, 9000)}, amounts=[2])
+    assert describe_outlook(edge).splitlines()[3].split()[:2] == ["edge", "0%+"]
 
 
 def test_the_command_prints_and_writes_csv_and_geojson(run, folder, forecast):
