@@ -20,6 +20,7 @@ import xarray as xr
 
 import prediff
 from prediff.data.archive import open_archive
+from prediff.io import readers
 
 
 def from_dbz(dbz):
@@ -69,6 +70,7 @@ LIBRARIES = {
 def milliseconds(function, repeats=7):
     times = []
     for _ in range(repeats):
+        readers._recent_sources.cache_clear()  # Each file is to be seen for the first time.
         start = time.process_time()
         function()
         times.append(time.process_time() - start)

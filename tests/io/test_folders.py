@@ -136,3 +136,13 @@ def test_a_date_range_opens_only_the_files_near_it(tmp_path, monkeypatch):
     (series,) = open_archive(tmp_path, start="2024-01-10", end="2024-01-12")
     np.testing.assert_array_equal(series.times, radar.time[9:12])
     assert len(opened) == 7
+
+
+def test_only_files_that_changed_are_scanned_again(radar, tmp_path, monkeypatch):
+    paths = save(radar, tmp_path)
+    open_radar(tmp_path)
+    radar[-1].assign_attrs(units="cm/h").to_netcdf(paths[-1])
+    opened, scan = [], readers.scan_file
+    monkeypatch.setattr(readers, "scan_file", lambda *args: opened.append(args[0]) or scan(*args))
+    np.testing.assert_allclose(open_radar(tmp_path)[-2:], [radar[-2], 10 * radar[-1]])
+    assert [file.path for file in opened] == paths[-1:]

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -67,7 +68,7 @@ def scan_paths(
 
     def sources_of(path: Path) -> list[Source]:
         if path not in found:
-            found[path] = scan_file(RadarFile(str(path), path), options, scan)
+            found[path] = _scan_or_recall(path, options, scan)
         return found[path]
 
     if options.start or options.end:
@@ -109,4 +110,29 @@ def scan_file(file: RadarFile, options: ReadOptions, scan: Scan) -> list[Source]
         scan.damaged[file.name] = Damaged(str(fault))  # Its traceback would keep the file open.
     except NotObserved as fault:
         scan.forecasts[file.name] = NotObserved(str(fault))
+    return []
+
+
+def _scan_or_recall(path: Path, options: ReadOptions, scan: Scan) -> list[Source]:
+    """A watched folder is scanned again and again, so recent files are kept until they change."""
+    file = RadarFile(str(path), path)
+    try:
+        status = path.stat()
+    except OSError:  # It is gone, which `scan_file` reports.
+        status = None
+    if not status or path.is_dir():  # A store grows without a change to its folder.
+        return scan_file(file, options, scan)
+    version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    recalled = _recent_sources(path, version, repr(options))
+    if recalled:
+        return recalled
+    passed_over = len(scan.damaged) + len(scan.forecasts)
+    sources = scan_file(file, options, scan)
+    if len(scan.damaged) + len(scan.forecasts) == passed_over:
+        recalled += sources
+    return sources
+
+
+@lru_cache(64)
+def _recent_sources(*key: object) -> list[Source]:
     return []
