@@ -2,7 +2,7 @@
 kind: earthformer
 minutes: 1440
 checkpoint_minutes: 20
-data: {protocol: sevir, augmentation: turns, pool_windows: 256, steps_per_window: 0.25}
+data: {protocol: sevir, workers: 8, augmentation: turns, pool_windows: 256, steps_per_window: 0.25}
 model:
   head: log_mean
   follows_motion: false

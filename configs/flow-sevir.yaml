@@ -1,7 +1,7 @@
 # The default recipe, scaled up for full SEVIR on GPUs.
 minutes: 2880
 checkpoint_minutes: 30
-data: {protocol: sevir, augmentation: turns, pool_windows: 512, steps_per_window: 0.5}
+data: {protocol: sevir, workers: 8, augmentation: turns, pool_windows: 512, steps_per_window: 0.5}
 model:
   dropout: 0.1
   autoencoder: {latent_channels: 8, width: 128}

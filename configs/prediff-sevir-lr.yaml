@@ -2,5 +2,5 @@
 kind: prediff
 minutes: 5760
 checkpoint_minutes: 30
-data: {protocol: sevir-lr, augmentation: turns, window_pixels: 128, pool_windows: 1024, steps_per_window: 0.125}
+data: {protocol: sevir-lr, workers: 8, augmentation: turns, window_pixels: 128, pool_windows: 1024, steps_per_window: 0.125}
 model: {dropout: 0.1}

@@ -18,8 +18,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import prediff
 from prediff.hardware import choose_device, has_fast_bfloat16, keep_freed_memory
-from prediff.models.flow.context import GROUND_CHANNELS, SURROUNDING_CHANNELS, Observations
-from prediff.models.folder import MODEL_TYPES, load_model
+from prediff.models.folder import load_model
+from prediff.models.registry import model_family
 from prediff.models.stages import Schedule
 
 CONFIGS = ("earthformer-sevir", "prediff-sevir-lr", "flow-sevir")
@@ -41,7 +41,7 @@ def evaluation(model: torch.nn.Module, device: torch.device) -> tuple[torch.nn.M
 
 def measure(name: str) -> None:
     config, device = prediff.load_config(name), choose_device()
-    model = MODEL_TYPES[config.kind](config.model).eval().requires_grad_(False).to(device)
+    model = model_family(config.kind)(config.model).eval().requires_grad_(False).to(device)
     network, evaluate = evaluation(model, device)
 
     def run(bfloat16: bool) -> None:
@@ -70,7 +70,7 @@ def step(name: str, folder: Path) -> None:
     )
     stages = [f.name for f in fields(config) if isinstance(getattr(config, f.name), Schedule)]
     changes = [f"{stage}={{steps: 1, batch_frames: 1}}" for stage in stages]
-    changes += ["data={protocol: radar, pool_windows: 1}", "gradient_checkpointing=true"]
+    changes += ["data={protocol: radar, pool_windows: 1, workers: 0}", "gradient_checkpointing=true"]
     prediff.train(prediff.load_config(name, changes), folder / "a.nc", folder / "model")
     for stage, row in load_model(folder / "model")[1].training["stages"].items():
         print(

@@ -2,17 +2,19 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from prediff.cli import options
+from prediff.cli.reading import reads_radar
 
 logger = logging.getLogger(__name__)
 app = Typer()
 
 
 @app.command()
+@reads_radar
 def train(
     config: Annotated[
         str,
@@ -29,9 +31,12 @@ def train(
         str | None, Option("--from", help="A model to fine-tune: default, or a folder.")
     ] = None,
     resume: Annotated[
-        bool, Option("--resume", help="Continue from the folder's checkpoints.")
+        bool, Option("--resume", help="Continue the folder's run, with its config and data.")
     ] = False,
     device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Train a model on a folder of radar files, or fine-tune one."""
     from prediff.training.config import load_config
@@ -39,5 +44,14 @@ def train(
     settings = load_config(config, overrides or ())
     from prediff.training import api
 
-    api.train(settings, data, output, base=base, resume=resume, device=device)
+    api.train(
+        settings,
+        data,
+        output,
+        base=base,
+        resume=resume,
+        overwrite=overwrite,
+        device=device,
+        **reading,
+    )
     logger.info("wrote %s; use it with: prediff nowcast INPUT -o OUT.nc --model %s", output, output)

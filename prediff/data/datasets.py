@@ -56,6 +56,11 @@ class Windows(Dataset[Window]):
         return self._files.opened[0][self._held_out]
 
     @property
+    def frames(self) -> FrameCache:
+        """The reader of frames, which copies of this dataset share."""
+        return self._files.opened[1]
+
+    @property
     def validation(self) -> Self:
         """The windows of the held-out data, without augmentation."""
         return self.replace(_held_out=True, augmentation=None)
@@ -76,8 +81,9 @@ class Windows(Dataset[Window]):
         """A window from some of this dataset's runs."""
         if not split.runs:
             raise InputError("no dates are held out, so there are no validation windows")
-        cache = self._files.opened[1]
-        return draw_window(split, cache, rng, self.context_frames, self.pixels, self.augmentation)
+        return draw_window(
+            split, self.frames, rng, self.context_frames, self.pixels, self.augmentation
+        )
 
     def __getitem__(self, index: int) -> Window:
         return self.draw(self.split, np.random.default_rng([index, *np.ravel(self.seed)]))

@@ -1,19 +1,16 @@
 """Despeckled frames of an archive, with a bounded cache so that each is decoded only once."""
 
-import logging
 import mmap
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 
-from prediff.errors import InputError
 from prediff.geometry.grid import Region
 from prediff.geometry.lagrangian import CLUTTER_RATE, despeckle
 from prediff.io.readers.source import EVERYWHERE
 from prediff.io.series import Series
 
-logger = logging.getLogger(__name__)
 WET_RATE = 0.1
 DESPECKLE_REACH = 2
 PIXELS_AT_ONCE = 2**24
@@ -36,7 +33,6 @@ class FrameCache:
         self._values = _shared(min(pixels, int(gigabytes * 1e9 / 2)), np.float16)
         self._kept = _shared(frames, np.bool_)
         self._wet_plus_one = _shared(frames, np.int64)  # 0 until the frame has been read
-        self._warned: set[str] = set()
 
     def wet_pixels(self, series: Series, position: int) -> int:
         """How many pixels of a frame have rain."""
@@ -72,15 +68,7 @@ class FrameCache:
         inner = tuple(
             slice(min(a, DESPECKLE_REACH), min(a, DESPECKLE_REACH) + b - a) for a, b in bounds
         )
-        try:
-            frames = series.read(positions, (rows, columns))[0]
-        except InputError as error:
-            if len(positions) > 1:
-                return [self._decode(series, [position], region)[0] for position in positions]
-            if (name := series.name_at(positions[0])) not in self._warned:
-                self._warned.add(name)
-                logger.warning("%s; its unreadable frames count as unobserved", error)
-            return [np.full([b - a for a, b in bounds], np.nan, np.float16)]
+        frames = series.read(positions, (rows, columns))[0]
         clean = (frame if frame.max() <= CLUTTER_RATE else despeckle(frame) for frame in frames)
         return [torch.from_numpy(frame[inner]).half().numpy() for frame in clean]
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import cv2
@@ -10,7 +11,8 @@ import numpy as np
 from prediff.data.archive import SHORTEST_FUTURE, Run, Split
 from prediff.data.frames import WET_RATE, FrameCache
 from prediff.errors import InputError
-from prediff.geometry.grid import Region
+from prediff.geometry.grid import Grid, Region
+from prediff.io.outages import LOST_SHARE, find_outages
 
 Augmentation = Literal["full", "turns"]
 # Pixel size against the archive's: how often, and how the frames are resampled.
@@ -81,7 +83,8 @@ def draw_window(
         raise InputError("the data has almost no rain to learn from; check its units")
     wet = np.flatnonzero(cache.read(run.series, [start])[0] >= WET_RATE)
     region = _around(rng.choice(wet), shape, round(size * zoom), rng)
-    images = [_resample(f, zoom)[:size, :size] for f in cache.read(run.series, positions, region)]
+    images = _without_outages(cache.read(run.series, positions, region), run.series.grid, step)
+    images = [_resample(image, zoom)[:size, :size] for image in images]
     pixel_km, drift = run.series.grid.pixel_km * zoom, np.zeros(2)
     if augmentation:
         images = _turn(images, rng)
@@ -122,6 +125,16 @@ def _around(pixel: int, shape: tuple[int, ...], size: int, rng: np.random.Genera
     centre = np.array(np.unravel_index(pixel, shape)) + rng.integers(-size // 4, size // 4 + 1, 2)
     top, left = np.clip(centre - size // 2, 0, np.maximum(np.array(shape) - size, 0))
     return slice(top, top + size), slice(left, left + size)
+
+
+def _without_outages(images: list[np.ndarray], grid: Grid, step: float) -> list[np.ndarray]:
+    """Mark as unobserved the zeros that an outage left, which would teach that rain vanishes."""
+    wet = [np.count_nonzero(image[::4, ::4] > 0) for image in images]
+    if all(after >= (1 - LOST_SHARE) * before for before, after in pairwise(wet)):
+        return images  # The search is slow, and few windows need it.
+    frames = np.stack(images)
+    frames[find_outages(frames, grid, step)] = np.nan
+    return list(frames)
 
 
 def _resample(frame: np.ndarray, zoom: float) -> np.ndarray:

@@ -11,6 +11,7 @@ FAMILIES = {
     "flow": "prediff.models.flow.model:FlowModel",
     "earthformer": "prediff.models.earthformer.model:EarthformerModel",
     "prediff": "prediff.models.prediff.model:PreDiff",
+    "baseline": "prediff.models.baselines.model:BaselineModel",
 }
 
 

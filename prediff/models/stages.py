@@ -21,6 +21,24 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 @dataclass(frozen=True)
 class DataConfig:
+    """Which data is trained on, and how it is read.
+
+    Attributes:
+        protocol: "radar" for any radar files, or a published protocol for a SEVIR folder.
+        validation_dates: The days (UTC) to hold out.
+        validation_share: The share of days to hold out if the data has none of those.
+        units: The files' units, if they state none or the wrong ones.
+        variable: The variable to read, if there are several.
+        augmentation: "turns" only turns and mirrors; "full" also changes scale, step and intensity.
+        window_pixels: The longest side of a window.
+        pool_windows: How many prepared windows are kept in memory to cut batches from.
+        steps_per_window: The steps after which a new window replaces the pool's oldest.
+        validation_batches: The batches of each validation loss.
+        workers: The processes that prepare windows; with 0, training does so between steps.
+        cache_gb: The memory for decoded frames.
+        verdict_windows: The most windows on which a fine-tuned model and its base are scored.
+    """
+
     protocol: Literal["radar", "sevir", "sevir-lr"] = "radar"
     validation_dates: tuple[date, ...] = ()
     validation_share: Share = 0.1
@@ -33,11 +51,21 @@ class DataConfig:
     validation_batches: PositiveInt = 16
     workers: NonNegativeInt = 0
     cache_gb: NonNegativeFloat = 4
+    verdict_windows: NonNegativeInt = 24
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """A stage ends when it has used its `share` of the minutes, or after `steps` if sooner."""
+    """How long and how fast one stage trains.
+
+    Attributes:
+        share: Its part of the recipe's minutes, relative to the other stages' shares.
+        learning_rate: The peak rate, which falls over the last 70% of the stage.
+        batch_frames: About how many frames a batch has to predict or encode.
+        crop_pixels: The side of a batch's crops.
+        steps: Ends the stage early.
+        weight_decay: As in AdamW.
+    """
 
     share: PositiveFloat
     learning_rate: PositiveFloat
@@ -49,12 +77,30 @@ class Schedule:
 
 @dataclass(frozen=True)
 class AutoencoderSchedule(Schedule):
+    """`kl_weight` weights the divergence of the latents from a standard normal."""
+
     kl_weight: NonNegativeFloat = 1e-3
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What every `kind` of model has. Each adds its own `model` and a schedule for each stage."""
+    """A training config. Each family adds its own `model`, and a `Schedule` for each stage.
+
+    Attributes:
+        kind: The family's name, or "module:Class".
+        model: The model's config.
+        minutes: The time budget of all stages.
+        seed: Fixes the first weights, the windows and the noise.
+        precision: "auto" is bfloat16 where the hardware has it.
+        optimizer: "muon" for weight matrices with AdamW for the rest, or "adamw" alone.
+        checkpoint_minutes: The time between checkpoints, each with a validation loss.
+        fine_tune_rate: Multiplies the learning rates when fine-tuning.
+        accumulation: The batches that each process averages in a step.
+        gradient_checkpointing: Saves memory by computing each block twice.
+        log_with: Trackers of accelerate, such as "tensorboard".
+        calibration: A correction of members, to save with the model.
+        data: Which data is trained on.
+    """
 
     kind: str
     model: ModelConfig
@@ -66,6 +112,7 @@ class Recipe:
     fine_tune_rate: PositiveFloat = 0.2
     accumulation: PositiveInt = 1
     gradient_checkpointing: bool = False
+    log_with: str | tuple[str, ...] = ()
     calibration: Calibration = Calibration()
     data: DataConfig = DataConfig()
 

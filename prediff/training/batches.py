@@ -11,7 +11,6 @@ import cv2
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
-from xarray.backends.file_manager import FILE_CACHE
 
 from prediff.data.datasets import Windows
 from prediff.data.pool import pool_at
@@ -100,4 +99,3 @@ def _unchanged(window: Any) -> Any:
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
     keep_freed_memory()
-    FILE_CACHE.clear()  # A forked worker would share its place in each open file with the others.

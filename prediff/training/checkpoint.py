@@ -1,6 +1,8 @@
 """A stage's state in one safetensors file, so that a killed run resumes and nothing is pickled."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,8 @@ FORMAT_VERSION = 2
 
 @dataclass
 class Progress:
+    """How far a stage has come. `history` has a row of mean losses for each checkpoint."""
+
     step: int = 0
     skipped: int = 0  # batches whose gradient was not finite
     seconds: float = 0.0
@@ -35,6 +39,15 @@ class TrainingState:
         self.network, self.progress, self._weight_decay = network, Progress(), weight_decay
         self.average = EMAModel(network.parameters(), decay=0.9995, foreach=True)
         self.optimizers = make_optimizers(network, optimizer, weight_decay)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Put the averaged weights in the network for a while."""
+        parameters = list(self.network.eval().parameters())
+        self.average.store(parameters)
+        self.average.copy_to(parameters)
+        yield
+        self.average.restore(parameters)
 
     def save(self, path: Path) -> None:
         tensors = self._weights() | {
@@ -51,20 +64,13 @@ class TrainingState:
 
     @torch.no_grad()
     def load(self, path: Path) -> None:
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                header = json.loads(file.metadata()["prediff"])
-            if header["format_version"] > FORMAT_VERSION:
-                raise ValueError(f"format {header['format_version']} needs a newer prediff")
-            stored = safetensors.torch.load_file(path)
-            weights = self._weights()
-            if header["format_version"] == 1:
+        with _resuming(path) as (version, self.progress):
+            stored, weights = safetensors.torch.load_file(path), self._weights()
+            if version == 1:
                 stored = from_version_1(stored, weights)
             shapes = {n: t.shape for n, t in stored.items() if not n.startswith("optimizer/")}
             if shapes != {name: tensor.shape for name, tensor in weights.items()}:
                 raise ValueError("it holds a model of another shape than the config's")
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path}: cannot resume from this checkpoint ({error})") from error
         for name, tensor in weights.items():
             tensor.copy_(stored[name])
         # A stage keeps the optimiser that it began with, which older runs' configs do not name.
@@ -79,7 +85,6 @@ class TrainingState:
                 # Fused optimizers take the moments to be laid out as their parameter is.
                 like = tensor if key == "step" else parameter
                 state[key] = torch.empty_like(like, device=parameter.device).copy_(tensor)
-        self.progress = Progress(**header["progress"])
         self.average.optimization_step = self.progress.step
 
     def _weights(self) -> dict[str, Tensor]:
@@ -100,3 +105,22 @@ class TrainingState:
             for group in optimizer.param_groups
             for parameter in group["params"]
         }
+
+
+def read_progress(path: Path) -> Progress:
+    """A checkpoint's progress, without its tensors."""
+    with _resuming(path) as (_, progress):
+        return progress
+
+
+@contextmanager
+def _resuming(path: Path) -> Iterator[tuple[int, Progress]]:
+    """Yield a checkpoint's format and progress, and report any fault in reading it."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["prediff"])
+        if header["format_version"] > FORMAT_VERSION:
+            raise ValueError(f"format {header['format_version']} needs a newer prediff")
+        yield header["format_version"], Progress(**header["progress"])
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: cannot resume from this checkpoint ({error})") from error

@@ -1,19 +1,24 @@
 """The data that a recipe asks for, and the record of it that a model folder keeps."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from prediff.data.archive import Split
 from prediff.data.datasets import RadarWindows, SevirWindows, Windows
+from prediff.errors import InputError
 from prediff.io.readers.files import Paths
 from prediff.models.base import Model
 from prediff.models.stages import Recipe
 
 logger = logging.getLogger(__name__)
 MOST_NOVELTY_WINDOWS = 600
+FINGERPRINT_RUNS = 24
 
 
 def open_windows(
@@ -28,13 +33,15 @@ def open_windows(
         "cache_gb": data.cache_gb,
     }
     if data.protocol != "radar":
+        if reading:
+            raise InputError(f"{next(iter(reading))}: is for radar files, not for {data.protocol}")
         windows: Windows = SevirWindows(paths, data.protocol, **options)
     else:
         windows = RadarWindows(
             paths,
             validation_dates=data.validation_dates,
             validation_share=data.validation_share,
-            reading={"units": data.units, "variable": data.variable} | reading,
+            reading=reading,
             **options,
         )
     if not (dates := windows.validation.dates):
@@ -56,6 +63,30 @@ def describe_data(windows: Windows, base: dict[str, Any]) -> dict[str, Any]:
         "training_dates": sorted({*map(str, windows.dates), *base.get("training_dates", ())}),
         "validation_dates": [str(day) for day in windows.validation.dates],
         "data": [dict(credit) for credit in sorted(distinct)],
+    }
+
+
+def fingerprint(windows: Windows) -> dict[str, Any]:
+    """Tells data apart wherever its files lie: by all times and grids, and by some frames' rain."""
+    windows[0]  # Data without rain is refused here, before anything is written.
+    labelled = [
+        (
+            (
+                str(run.series.times[run.positions[0]]),
+                run.step_minutes,
+                len(run.positions),
+                run.series.grid.shape,
+            ),
+            run,
+        )
+        for run in windows.split.runs
+    ]
+    labelled.sort(key=itemgetter(0))
+    sample = labelled[:: -(-len(labelled) // FINGERPRINT_RUNS)]
+    frames = (windows.frames.read(run.series, run.positions[-1:])[0] for _, run in sample)
+    return {
+        "layout": hashlib.sha256(json.dumps([label for label, _ in labelled]).encode()).hexdigest(),
+        "rain": sorted(float(np.nansum(frame)) for frame in frames),
     }
 
 

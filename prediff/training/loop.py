@@ -4,7 +4,7 @@ import copy
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from functools import cached_property
 from itertools import islice
@@ -24,7 +24,8 @@ from prediff.models.base import Model
 from prediff.models.stages import Recipe, Schedule, Stage
 from prediff.progress import progress_bar
 from prediff.training.batches import PreparedWindows
-from prediff.training.checkpoint import Progress, TrainingState
+from prediff.training.checkpoint import TrainingState
+from prediff.training.monitor import Monitor
 
 logger = logging.getLogger(__name__)
 MAX_BAD_BATCHES = 20
@@ -59,7 +60,6 @@ class StageTrainer:
         recipe: Recipe,
         windows: Windows,
         accelerator: Accelerator,
-        *,
         minutes: float,
         rate_factor: float,
     ) -> None:
@@ -78,12 +78,13 @@ class StageTrainer:
         bfloat16 = uses_bfloat16(recipe.precision, self.device)
         self.objective = accelerator.prepare(_Objective(stage, self.device, bfloat16))
 
-    def fit(self, checkpoint: Path, on_checkpoint: Callable[[Progress], None]) -> Progress:
+    def fit(self, checkpoint: Path, monitor: Monitor) -> None:
         """Train, from `checkpoint` if it exists, and leave the averaged weights in the network."""
         state, name, accelerator = self.state, self.stage.name, self.accelerator
         if checkpoint.exists():
             state.load(checkpoint)
         progress, each = state.progress, self.recipe.accumulation
+        monitor.progress[name] = progress
         batches = self.training.batches(
             progress.step + progress.skipped,
             range(accelerator.process_index * each, (accelerator.process_index + 1) * each),
@@ -95,6 +96,7 @@ class StageTrainer:
         with progress_bar(name) as show, closing(batches):
             while not progress.finished:
                 recent.append(self._step(batches))
+                monitor.on_step(self.stage, recent[-1])
                 elapsed = torch.tensor(time.monotonic() - started, device=self.device)
                 progress.seconds = float(accelerator.reduce(elapsed, "mean"))
                 progress.finished = self._share_done >= 1
@@ -103,15 +105,16 @@ class StageTrainer:
                     self._finish()
                 due = progress.seconds - saved_at >= 60 * self.recipe.checkpoint_minutes
                 if progress.finished or due:
-                    self._record(recent, self._validate())
+                    with state.averaged():
+                        self._record(recent, self._validate())
+                        monitor.on_checkpoint(self.stage)
                     recent, saved_at = [], progress.seconds
                     if accelerator.is_main_process:
                         state.save(checkpoint)
-                        on_checkpoint(progress)
         state.average.copy_to(state.network.parameters())
         state.network.eval().requires_grad_(False).zero_grad()
-        accelerator.free_memory()
-        return progress
+        if accelerator.num_processes > 1:
+            accelerator.free_memory()  # Drops the hooks that shared this stage's gradients.
 
     @property
     def _share_done(self) -> float:
@@ -167,16 +170,12 @@ class StageTrainer:
 
     @torch.no_grad()
     def _validate(self) -> list[dict[str, float]]:
-        """The averaged weights' loss, with the same batches and noise each time."""
-        average, parameters = self.state.average, list(self.state.network.eval().parameters())
-        average.store(parameters)
-        average.copy_to(parameters)
+        """The losses on held-out data, with the same batches and noise each time."""
         losses = []
         for batch, seed in self._validation_batches:
             with seeded(seed, self.device):
                 terms = self.objective(send_to_device(batch, self.device))
             losses.append({name: term.item() for name, term in terms.items()})
-        average.restore(parameters)
         return losses
 
     def _record(self, training: list[dict[str, float]], validation: list[dict[str, float]]) -> None:
@@ -186,8 +185,5 @@ class StageTrainer:
                 for key, term in terms.items():
                     values[prefix + key].append(term)
         progress = self.state.progress
-        step, minutes = progress.step, progress.seconds / 60
         row = {key: float(np.mean(terms)) for key, terms in values.items()}
-        progress.history.append({"step": step, "minutes": minutes, **row})
-        losses = (f"{key.replace('_', ' ')} {row[key]:.4f}" for key in row if key.endswith("loss"))
-        logger.info("%s: step %d, %.1f min, %s", self.stage.name, step, minutes, ", ".join(losses))
+        progress.history.append({"step": progress.step, "minutes": progress.seconds / 60, **row})

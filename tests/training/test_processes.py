@@ -1,70 +1,51 @@
-import pytest
+import json
+import sys
+from dataclasses import asdict, replace
+
 import safetensors.torch
 import torch
 
 import prediff
-from prediff import load_config
-from prediff.models.flow import losses as flow
 
-SETTINGS = [
-    "minutes=600",
-    "precision=float32",
-    "checkpoint_minutes=0",
-    "model.dropout=0.1",
-    "data={pool_windows: 4, validation_batches: 1}",
-    *(f"{stage}.steps=3" for stage in ("autoencoder", "denoiser", "distillation", "alignment")),
-]
 INTERRUPTED = """
-import sys, prediff, torch
-from prediff.models.flow import losses as flow
+import sys
+sys.path.append(sys.argv[1])
+import prediff, torch
+from small_model import SmallModel
 
-loss, calls = flow.flow_matching_loss, []
+loss, calls = SmallModel.loss, []
 
 def dying(model, batch):
     calls.extend([1] * torch.is_grad_enabled())
-    if len(calls) > int(sys.argv[3]):
+    if len(calls) > 3:
         raise KeyboardInterrupt
     return loss(model, batch)
 
-flow.flow_matching_loss = dying
-config = prediff.load_config("tiny", sys.argv[4:])
+SmallModel.loss = dying
 try:
-    prediff.train(config, sys.argv[1], sys.argv[2])
+    prediff.train("config.yaml", sys.argv[2], "two")
 except KeyboardInterrupt:
-    flow.flow_matching_loss = loss
+    SmallModel.loss = loss
     print("interrupted")
-    torch.distributed.is_initialized() and torch.distributed.barrier()
-    prediff.train(config, sys.argv[1], sys.argv[2], resume=True)
+    torch.distributed.barrier()
+    prediff.train("config.yaml", sys.argv[2], "two", resume=True)
 """
 
 
-def weights(folder):
-    return {
-        f"{path.stem}/{name}": tensor
-        for path in (folder / "checkpoints").glob("*.safetensors")
-        for name, tensor in safetensors.torch.load_file(path).items()
-        if name.startswith("network/")
-    }
-
-
-def test_two_processes_match_one_that_accumulates_and_both_resume(
-    archive, tmp_path, launch_two, monkeypatch, capsys
+def test_two_processes_that_resume_match_one_that_accumulates(
+    recipe, archive, tmp_path, launch_two
 ):
+    config = recipe("checkpoint_minutes=0", "data.pool_windows=4")
+    (tmp_path / "config.yaml").write_text(json.dumps(asdict(config)))
     (tmp_path / "run.py").write_text(INTERRUPTED)
-    assert (
-        launch_two("run.py", archive, "two", 2, *SETTINGS, cwd=tmp_path).count("interrupted") == 2
-    )
-    monkeypatch.setattr(flow, "flow_matching_loss", flow.flow_matching_loss)
-    alone = ["accumulation=2", "gradient_checkpointing=true"]
-    monkeypatch.setattr("sys.argv", ["", archive, tmp_path / "one", 4, *SETTINGS, *alone])
-    exec(INTERRUPTED, {})
-    assert "interrupted" in capsys.readouterr().out
+    assert launch_two("run.py", sys.path[0], archive, cwd=tmp_path).count("interrupted") == 2
+    prediff.train(replace(config, accumulation=2), archive, tmp_path / "one")
+    prediff.train(config, archive, tmp_path / "half")
 
-    prediff.train(load_config("tiny", SETTINGS), archive, tmp_path / "half")
-    one, two, half = (weights(tmp_path / name) for name in ("one", "two", "half"))
+    def weights(name):
+        tensors = safetensors.torch.load_file(tmp_path / name / "checkpoints/fit.safetensors")
+        return torch.cat([tensors[key].flatten() for key in sorted(tensors) if "network/" in key])
 
-    def distance(other):
-        return float(torch.cat([(one[name] - other[name]).flatten() for name in one]).norm())
-
-    assert distance(two) == pytest.approx(0, abs=0.02 * distance(half))
+    one, two, half = map(weights, ("one", "two", "half"))
+    assert (one - two).norm() < 0.02 * (one - half).norm()
     assert prediff.load_forecaster(tmp_path / "two").model.novelty.limit > 0

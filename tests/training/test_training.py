@@ -1,175 +1,157 @@
+import inspect
 import json
-from dataclasses import replace
-from datetime import date
+import pickle
+import random
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import safetensors.torch
 import torch
+from typer.testing import CliRunner
 
 import prediff
-from prediff import InputError, load_config
-from prediff.data.archive import open_archive, split_by_date
+from prediff import InputError
+from prediff.cli import app
 from prediff.data.datasets import RadarWindows
-from prediff.models.flow import distillation
-from prediff.models.flow import losses as flow
-from prediff.models.flow import losses as objectives
-from prediff.models.flow.batches import encode_window, latent_crops
+from prediff.hardware import keep_freed_memory
 from prediff.models.folder import load_model
-from prediff.training.config import SHIPPED_CONFIGS
-
-BRIEF = [
-    "minutes=60",
-    "autoencoder.steps=4",
-    "denoiser.steps=6",
-    "distillation.steps=3",
-    "alignment.steps=2",
-    "data.pool_windows=2",
-]
+from prediff.training import batches
 
 
-def test_an_unknown_key_suggests_the_right_one(tmp_path):
-    (tmp_path / "a.yaml").write_text("denoiser:\n  learning_rat: 0.1\n")
-    with pytest.raises(InputError, match=r"denoiser\.learning_rat; did you mean learning_rate\?"):
-        load_config(tmp_path / "a.yaml")
-    with pytest.raises(InputError, match="did you mean width"):
-        load_config("tiny", ["model.denoiser.levels=[{width: 8}, {width: 8, widht: 8}]"])
-    with pytest.raises(InputError, match="minutes: Input should be greater than 0"):
-        load_config("tiny", ["minutes=-1"])
+def checksum(folder):
+    return json.loads((folder / "config.json").read_text())["sha256"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
-    (tmp_path / "a.yaml").write_bytes(
-        "minutes: 7\r\ndenoiser:\r\n  learning_rate: 1e-3\r\n".encode(encoding)
-    )
-    config = load_config(tmp_path / "a.yaml", ["seed=4"])
-    assert (config.minutes, config.denoiser.learning_rate, config.seed) == (7, 0.001, 4)
+def test_a_model_from_outside_the_package_learns_and_forecasts(recipe, archive, tmp_path, storm):
+    config = recipe("fit.steps=60", "data.validation_batches=4", "data.augmentation=turns")
+    losses = [
+        prediff.train(each, archive, tmp_path / name)["stages"]["fit"]["validation_loss"]
+        for name, each in (
+            ("new", recipe("fit.steps=1", "data.validation_batches=4")),
+            ("a", config),
+        )
+    ]
+    assert losses[1] < 0.95 * losses[0]
+    model = prediff.load_forecaster(tmp_path / "a")
+    rain = model.forecast(storm, members=3, lead=90)["precip_intensity"]
+    assert rain.shape == (3, 9, 64, 80)
+    assert np.corrcoef(rain[0, 0].values.ravel(), storm[-1].values.ravel())[0, 1] > 0.3
+    assert rain.std("realization").mean() > 0
+    assert len(Path(inspect.getfile(type(model.model))).read_text().splitlines()) < 60
 
 
-def test_shipped_configs_load_and_the_refining_one_made_the_default_model():
-    configs = {path.stem: load_config(path.stem) for path in SHIPPED_CONFIGS.glob("*.yaml")}
-    model, manifest = load_model("default")
-    made_by = load_config(
-        "tiny", [f"{key}={json.dumps(value)}" for key, value in manifest.training["config"].items()]
-    )
-    assert replace(made_by, model=model.config) == configs["default-refine"]
-
-
-def test_no_frame_of_a_validation_date_is_trained_on(archive):
-    training, validation, held_out = split_by_date(open_archive(archive), 4, [date(2000, 1, 2)], 0)
-
-    def days(split):
-        return {str(time)[:10] for run in split.runs for time in run.series.times[run.positions]}
-
-    assert days(validation) == {"2000-01-02"} == set(map(str, held_out))
-    assert days(training) == {f"2000-01-0{day}" for day in (1, 3, 4, 5, 6)}
-    assert len(split_by_date(open_archive(archive), 4, [date(1999, 1, 1)], 1 / 3)[2]) == 2
-
-
-@pytest.fixture
-def batch(archive, model):
-    rng = np.random.default_rng(0)
-    window = RadarWindows(archive, pixels=64, augmentation=None)[0]
-    return latent_crops([encode_window(window, model.model.autoencoder, 64)], rng, 12, 64)
-
-
-def test_unobserved_pixels_are_out_of_the_loss(model, batch):
-    blind = batch._replace(seen=batch.seen * 0, rates=batch.rates * torch.nan)
-    schedule = load_config("default").distillation
-    assert 0 < batch.seen.mean() < 1
-    assert objectives.flow_matching_loss(model.model, batch)["loss"] > 0
-    assert objectives.flow_matching_loss(model.model, blind)["loss"] == 0
-    assert distillation.distillation_loss(model.model, blind, schedule)["loss"] == 0
-
-
-def test_two_members_estimate_the_crps_without_bias():
-    pairs = torch.randn(2, 400_000, generator=torch.Generator().manual_seed(0))
-    exact = (2**0.5 - 1) / np.pi**0.5  # of a standard normal, at 0
-    assert distillation.pair_crps(pairs, torch.zeros(()), 1).mean() == pytest.approx(
-        exact, rel=0.01
-    )
-
-
-def test_the_command_trains_a_model_that_forecasts(archive, tmp_path, command, storm):
-    folder = tmp_path / "model"
-    result = command(
+def test_the_command_trains_every_stage_and_draws_curves(archive, tmp_path, storm):
+    stages = {"autoencoder": 2, "denoiser": 1, "distillation": 1, "alignment": 1}
+    changes = [f"{name}.steps={steps}" for name, steps in stages.items()]
+    changes += [
+        "minutes=60",
+        "checkpoint_minutes=0",
+        "data={pool_windows: 2, validation_batches: 1}",
+    ]
+    line = [
         "train",
         "tiny",
         "--data",
         archive,
         "-o",
-        folder,
-        *BRIEF,
-        "autoencoder.steps=60",
-        "checkpoint_minutes=0",
-    )
-    assert result.returncode == 0, result.stderr
-    losses = pd.read_csv(folder / "losses.csv").groupby("stage")["validation_loss"]
-    assert losses.last()["autoencoder"] < 0.95 * losses.first()["autoencoder"]
-    assert losses.count().to_dict() == {
-        "autoencoder": 60,
-        "denoiser": 6,
-        "distillation": 3,
-        "alignment": 2,
-    }
-    assert (folder / "losses.png").exists()
-    forecast = prediff.Nowcaster.from_pretrained(folder).forecast(storm, members=2)
-    assert np.isfinite(forecast["precip_intensity"]).all()
-    with pytest.raises(InputError, match="--resume"):
-        prediff.train(load_config("tiny"), archive, folder)
-
-
-def test_a_killed_run_resumes_and_a_nan_batch_is_skipped(archive, tmp_path, monkeypatch):
-    calls, scales, loss = [], [], objectives.flow_matching_loss
-
-    def unreliable(model, batch):
-        terms = loss(model, batch)
-        if torch.is_grad_enabled():
-            calls.append(model.denoiser.stem.weight.clone())
-            scales.append(model.autoencoder.latent_scale.clone())
-            if len(calls) == 5:
-                raise KeyboardInterrupt
-            if len(calls) == 2:
-                terms["loss"] = terms["loss"] * torch.nan
-        return terms
-
-    monkeypatch.setattr(flow, "flow_matching_loss", unreliable)
-    config = load_config("tiny", [*BRIEF, "checkpoint_minutes=0"])
-    with pytest.raises(KeyboardInterrupt):
-        prediff.train(config, archive, tmp_path)
-    prediff.train(config, archive / "1-0.nc", tmp_path, resume=True)
-    assert all(torch.equal(scale, scales[0]) for scale in scales), "other data rescaled the latents"
-    assert len(calls) == 6 + 2
-    assert torch.equal(calls[1], calls[2]), "the NaN batch changed the weights"
-    assert torch.equal(calls[4], calls[5]), "the run did not resume where it was killed"
-    assert all(weight.isfinite().all() for weight in load_model(tmp_path)[0].parameters())
-
-
-def test_a_checkpoint_of_format_1_resumes(archive, tmp_path):
-    config = load_config("tiny", BRIEF)
-    prediff.train(config, archive, tmp_path)
-    trained, path = load_model(tmp_path)[0].denoiser, tmp_path / "checkpoints/denoiser.safetensors"
-    with safetensors.safe_open(path, "pt") as file:
-        header = json.loads(file.metadata()["prediff"]) | {"format_version": 1}
-    older = {k: v for k, v in safetensors.torch.load_file(path).items() if "surroundings" not in k}
-    safetensors.torch.save_file(older, path, {"prediff": json.dumps(header)})
-    prediff.train(config, archive, tmp_path, resume=True)
-    resumed = load_model(tmp_path)[0].denoiser
-    assert torch.equal(resumed.stem.weight, trained.stem.weight)
-    assert not resumed.context.surroundings_input.weight.any()
-
-
-def test_fine_tuning_keeps_the_autoencoder_and_stops_on_time(archive, tmp_path, model):
-    prediff.train(
-        load_config("tiny", ["minutes=1e-6", "data.pool_windows=2"]),
-        archive,
         tmp_path,
-        base="default",
-    )
-    tuned, manifest = load_model(tmp_path)
-    assert [stage["step"] for stage in manifest.training["stages"].values()] == [1, 1, 1]
-    torch.testing.assert_close(tuned.autoencoder.state_dict(), model.model.autoencoder.state_dict())
-    change = (tuned.distilled.mean_head.bias - model.model.distilled.mean_head.bias).abs().max()
-    assert 0 < change < 0.01
+        "--end",
+        "2000-01-04T23:00",
+        *changes,
+    ]
+    result = CliRunner().invoke(app, list(map(str, line)))
+    assert result.exit_code == 0, result.exception
+    losses = pd.read_csv(tmp_path / "losses.csv").groupby("stage")["validation_loss"]
+    assert losses.count().to_dict() == stages
+    assert (tmp_path / "losses.png").exists()
+    record = load_model(tmp_path)[1].training
+    assert record["training_dates"] == ["2000-01-01", "2000-01-02", "2000-01-04"]
+    assert record["validation_dates"] == ["2000-01-03"]
+    forecast = prediff.Nowcaster.from_pretrained(tmp_path).forecast(storm, members=2)
+    assert np.isfinite(forecast["precip_intensity"]).all()
+
+
+def test_workers_the_cache_and_a_resume_leave_the_weights_the_same(
+    recipe, archive, tmp_path, interrupted
+):
+    prediff.train(recipe(), archive, tmp_path / "plain")
+    prediff.train(recipe("data={workers: 2, cache_gb: 0}"), archive, tmp_path / "workers")
+    prediff.train(recipe("seed=1"), archive, tmp_path / "other")
+    interrupted(recipe("checkpoint_minutes=0"), archive, tmp_path / "resumed")
+    prediff.train(recipe("data.workers=1"), archive, tmp_path / "resumed", resume=True)
+    plain, *others = (checksum(tmp_path / n) for n in ("plain", "workers", "resumed", "other"))
+    assert [each == plain for each in others] == [True, True, False]
+
+
+def test_a_spawned_worker_prepares_the_same_window(recipe, archive):
+    from small_model import SmallModel
+
+    config = recipe()
+    windows = RadarWindows(archive, pixels=48)
+    prepared = batches.PreparedWindows(windows, SmallModel(config.model), config, "fit")
+    expected = prepared[5]
+    window = pickle.loads(pickle.dumps(prepared))[5]  # as macOS and Windows send it to a worker
+    torch.testing.assert_close(window.whole, expected.whole, rtol=0, atol=0, equal_nan=True)
+
+
+def test_training_leaves_the_global_random_streams_alone(recipe, archive, tmp_path):
+    def states():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+    before = states()
+    prediff.train(recipe(), archive, tmp_path)
+    assert states() == before
+
+
+def test_a_batch_with_a_nan_loss_changes_nothing(recipe, archive, tmp_path, watch_loss):
+    def spoil(calls):
+        return lambda call, terms: call in calls and terms.update(loss=terms["loss"] * torch.nan)
+
+    seen = watch_loss(spoil([2]))
+    prediff.train(recipe(), archive, tmp_path / "a")
+    assert len(seen) == 6 + 1
+    assert [torch.equal(a, b) for a, b in pairwise(seen[:4])] == [0, 1, 0]
+    watch_loss(spoil(range(99)))
+    with pytest.raises(InputError, match="fit: the loss is not finite"):
+        prediff.train(recipe(), archive, tmp_path / "b")
+
+
+def test_a_full_memory_is_reported_plainly(recipe, archive, tmp_path, watch_loss):
+    def fill(call, terms):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 GiB")
+
+    watch_loss(fill)
+    with pytest.raises(InputError, match="out of memory; lower the stage's batch_frames"):
+        prediff.train(recipe(), archive, tmp_path)
+
+
+def test_dry_data_is_refused_before_anything_is_written(recipe, tmp_path):
+    (0 * prediff.simulate_storm(0, shape=(48, 48), frames=8)).to_netcdf(tmp_path / "dry.nc")
+    with pytest.raises(InputError, match="almost no rain"):
+        prediff.train(recipe(), tmp_path / "dry.nc", tmp_path / "model", units="mm/h")
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_tracker_gets_losses_and_a_picture(recipe, archive, tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    record = prediff.train(recipe("log_with=tensorboard"), archive, tmp_path / "run")
+    log = events.EventAccumulator(str(tmp_path / "run/logs/run")).Reload()
+    [last] = log.Scalars("fit/validation_loss")
+    assert (last.step, last.value) == (6, pytest.approx(record["stages"]["fit"]["validation_loss"]))
+    assert [each.step for each in log.Scalars("fit/loss")] == [1]
+    assert log.Images("fit/samples")[0].width > 500
+    with pytest.raises(InputError, match="tensorbord is no installed tracker"):
+        prediff.train(recipe("log_with=tensorbord"), archive, tmp_path / "other")
+
+
+@pytest.mark.parametrize(("setting", "calls"), [("0", 0), ("1", 2)])
+def test_mallopt_can_be_turned_off(monkeypatch, setting, calls):
+    made = []
+    library = type("Library", (), {"mallopt": lambda *arguments: made.append(arguments)})
+    monkeypatch.setenv("PREDIFF_MALLOPT", setting)
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.36"))
+    monkeypatch.setattr("ctypes.CDLL", lambda name: library)
+    keep_freed_memory.__wrapped__()
+    assert len(made) == calls

@@ -1,0 +1,98 @@
+"""Runs on the simulated device. test_device.py starts these in a process of their own."""
+
+import diffusers
+import numpy as np
+import pytest
+import simulated_device
+import torch
+
+import prediff
+from prediff.evaluation.api import evaluate
+
+DEVICE = "sim:1"
+DATA = (
+    "data={protocol: radar, workers: 0, window_pixels: 64, pool_windows: 1, validation_batches: 1}"
+)
+STAGE = "{steps: 1, batch_frames: 2, crop_pixels: 32}"
+LEVELS = "[{width: 8, down: 1, pattern: axial}, {width: 16, down: 1, pattern: axial}]"
+RECIPES = {
+    "default": ["autoencoder", "denoiser", "distillation", "alignment"],
+    "tiny": ["autoencoder", "denoiser", "distillation", "alignment"],
+    "earthformer-small": ["earthformer"],
+    "convlstm-small": ["baseline"],
+    "prediff-sevir-lr": ["autoencoder", "adversarial", "denoiser", "alignment"],
+}
+SMALLER = {
+    "earthformer-small": ["model.head=heteroscedastic"],
+    "prediff-sevir-lr": [
+        "model.autoencoder={widths: [8, 8, 8], layers: 1, latent_channels: 4, norm_groups: 2}",
+        f"model={{denoiser: {{levels: {LEVELS}}}, alignment: {{levels: {LEVELS}}}, ddpm_steps: 2}}",
+        "adversarial.critic_width=4",
+    ],
+}
+
+
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    monkeypatch.setattr("prediff.training.monitor.write_curves", lambda *_: None)
+    simulated_device.computed.clear()
+
+
+def both(**options):
+    load = prediff.Nowcaster.from_pretrained
+    return [load(device=device, precision="float32", **options) for device in (DEVICE, "cpu")]
+
+
+def test_the_device_refuses_what_a_gpu_would():
+    ones = torch.ones(2, device=DEVICE)
+    for fault in (
+        lambda: ones + torch.ones(2),
+        ones.numpy,
+        ones.double,
+        lambda: torch.special.log_ndtr(ones),
+        lambda: torch.randn(2, generator=torch.Generator(), device=DEVICE),
+    ):
+        with pytest.raises((RuntimeError, TypeError)):
+            fault()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"sampler": diffusers.EulerAncestralDiscreteScheduler(), "sampling_steps": 2}]
+)
+def test_a_nowcast_is_that_of_the_cpu(storm, options):
+    there, here = (m.forecast(storm, 2, lead=70)["precip_intensity"] for m in both(**options))
+    assert torch.ops.aten.convolution in simulated_device.computed
+    assert float(abs(there - here).mean()) < 0.01 * float(here.mean())
+
+
+def test_a_scenario_meets_its_target(storm):
+    model, radar = both()[0], storm[:, :48, :48]
+    target = 1.2 * float(model.forecast(radar, 2)["precip_intensity"].mean())
+    guidance = prediff.MeanIntensity(target)
+    scenario = model.forecast(radar, 1, guidance=guidance, probability=False)
+    assert scenario["precip_intensity"].mean() == pytest.approx(target, rel=0.05)
+
+
+def test_the_scores_are_those_of_the_cpu(archive):
+    options = {"members": 2, "limit": 1}
+    there, here = (
+        evaluate(archive, "default", device=d, **options)["crps"] for d in (DEVICE, "cpu")
+    )
+    assert torch.ops.aten.convolution in simulated_device.computed
+    np.testing.assert_allclose(there, here, rtol=0.02)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_recipe_trains_and_forecasts(name, archive, tmp_path, storm):
+    stages = [f"{stage}={STAGE}" for stage in RECIPES[name]]
+    config = prediff.load_config(name, [DATA, *stages, *SMALLER.get(name, ())])
+    record = prediff.train(config, archive / "0-0.nc", tmp_path, device=DEVICE)
+    assert torch.ops.aten.convolution_backward in simulated_device.computed
+    assert all(np.isfinite(row["validation_loss"]) for row in record["stages"].values())
+    if name == "earthformer-small":
+        assert (
+            prediff.train(config, archive / "0-0.nc", tmp_path, device=DEVICE, resume=True)
+            == record
+        )
+    model = prediff.Nowcaster.from_pretrained(tmp_path, device=DEVICE)
+    assert np.isfinite(model.forecast(storm[:, :32, :32], 2, lead=10)["precip_intensity"]).all()
