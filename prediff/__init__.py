@@ -1,51 +1,54 @@
-"""Probabilistic precipitation nowcasting with latent diffusion."""
+"""Probabilistic precipitation nowcasting with latent diffusion.
+
+Start with `open_radar` and `Nowcaster`.
+"""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from prediff.data.simulator import simulate_storm as simulate_storm
-    from prediff.errors import InputError as InputError
-    from prediff.evaluation.recalibration import recalibrate as recalibrate
-    from prediff.io.forecast_file import open_forecast as open_forecast
-    from prediff.io.series import open_radar as open_radar
-    from prediff.nowcast.committee import Committee as Committee
-    from prediff.nowcast.nowcaster import Nowcaster as Nowcaster
-    from prediff.nowcast.registry import load_forecaster as load_forecaster
-    from prediff.plots.ladder import plot_ladder as plot_ladder
-    from prediff.plots.panels import plot_overview as plot_overview
-    from prediff.products.maps import product_maps as product_maps
-    from prediff.products.series import place_series as place_series
-    from prediff.scenarios.constraint_file import load_constraints as load_constraints
-    from prediff.training.api import train as train
-    from prediff.training.config import load_config as load_config
-    from prediff.verification import verify as verify
-    from prediff_guidance import *  # noqa: F403
-
-# Imported on first use, so that `prediff --help` need not load torch.
+# Imported on first use, so that `prediff --help` need not load torch. __init__.pyi repeats them
+# for type checkers.
 _EXPORTS = {
-    "prediff.errors": ["InputError"],
+    "prediff.data.datasets": ["RadarWindows", "SevirWindows"],
+    "prediff.data.simulator": ["simulate_storm"],
+    "prediff.errors": ["InputError", "UnmetRequest"],
+    "prediff.evaluation.api": ["evaluate"],
     "prediff.evaluation.recalibration": ["recalibrate"],
-    "prediff.nowcast.committee": ["Committee"],
-    "prediff.scenarios.constraint_file": ["load_constraints"],
+    "prediff.geometry.places": ["read_places"],
     "prediff.io.forecast_file": ["open_forecast"],
-    "prediff.products.maps": ["product_maps"],
-    "prediff.products.series": ["place_series"],
+    "prediff.io.series": ["open_radar"],
+    "prediff.nowcast.committee": ["Committee"],
+    "prediff.nowcast.forecaster": ["Forecaster"],
     "prediff.nowcast.nowcaster": ["Nowcaster"],
     "prediff.nowcast.registry": ["load_forecaster"],
+    "prediff.plots.animation": ["plot_animation"],
     "prediff.plots.ladder": ["plot_ladder"],
-    "prediff.plots.panels": ["plot_overview"],
-    "prediff.io.series": ["open_radar"],
-    "prediff.data.simulator": ["simulate_storm"],
-    "prediff.training.config": ["load_config"],
+    "prediff.plots.panels": [
+        "plot_members",
+        "plot_overview",
+        "plot_probabilities",
+        "plot_uncertainty",
+    ],
+    "prediff.plots.plume": ["plot_plume"],
+    "prediff.plots.scenario": ["plot_scenario"],
+    "prediff.plots.sheet": ["PictureOptions"],
+    "prediff.plots.single": ["plot_map"],
+    "prediff.plots.viewer": ["plot_viewer"],
+    "prediff.products.maps": ["product_maps"],
+    "prediff.products.outlook": ["place_outlook"],
+    "prediff.products.series": ["place_series"],
+    "prediff.scenarios.constraint_file": ["load_constraints"],
     "prediff.training.api": ["train"],
-    "prediff.verification": ["verify"],
+    "prediff.training.config": ["load_config"],
+    "prediff.verification": ["verify", "verify_forecasts"],
     "prediff_guidance": [
         "AreaAbove",
         "Constraint",
         "Continuity",
+        "Goal",
         "MeanIntensity",
         "Peak",
+        "Scene",
         "Total",
         "WaterBudget",
     ],

@@ -2,7 +2,11 @@
 
 
 class InputError(ValueError):
-    """A fault in a file, array, option or model. The message names it and the cause."""
+    """A fault in a file, array, option or model. The message names it and the cause.
+
+    Example:
+        `except prediff.InputError as error: print(error)`
+    """
 
 
 class NoFrames(InputError):
@@ -10,4 +14,8 @@ class NoFrames(InputError):
 
 
 class UnmetRequest(InputError):
-    """Guidance cannot meet its constraints for this radar, though they are well formed."""
+    """Guidance cannot meet its constraints for this radar, though they are well formed.
+
+    Example:
+        `except prediff.UnmetRequest: forecast = model.forecast(radar)`
+    """

@@ -57,4 +57,16 @@ def test_examples_run(page):
             for _, *arguments in (shlex.split(line, comments=True) for line in text.splitlines()):
                 result = CliRunner().invoke(app, arguments, catch_exceptions=False)
                 assert result.exit_code == 0, result.output
-                assert Path(arguments[arguments.index("-o") + 1]).exists()
+                if "-o" in arguments:
+                    output = Path(arguments[arguments.index("-o") + 1])
+                    assert "%" in output.name or output.exists()
+
+
+def test_the_type_stub_names_what_the_package_exports():
+    stub = (ROOT / "prediff/__init__.pyi").read_text()
+    assert sorted(re.findall(r" as (\w+)", stub)) == sorted(prediff.__all__)
+
+
+@pytest.mark.parametrize("name", prediff.__all__)
+def test_each_public_name_has_an_example(name):
+    assert "Example" in getattr(prediff, name).__doc__

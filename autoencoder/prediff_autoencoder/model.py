@@ -38,6 +38,12 @@ class RadarAutoencoder(nn.Module):
     Channel 0 is the block's mean log rain and the others are learned detail. The encoder has no
     biases, so dry weather is exactly the zero latent. Nothing is normalised across the image, so
     a pixel's latent does not depend on the crop.
+
+    Example:
+        >>> model = RadarAutoencoder(AutoencoderConfig(latent_channels=4, width=8))
+        >>> latents = model.encode(torch.ones(2, 32, 32))
+        >>> latents.shape, model.decode(latents).shape
+        (torch.Size([2, 8, 8, 4]), torch.Size([2, 32, 32]))
     """
 
     latent_scale: Tensor
@@ -79,6 +85,7 @@ class RadarAutoencoder(nn.Module):
         return self.posterior_mean(to_log_rain(rate)) / self.latent_scale
 
     def decode(self, latents: Tensor) -> Tensor:
+        """Rain (..., y, x) in mm/h from the latents of `encode`."""
         return from_log_rain(self.reconstruct(latents * self.latent_scale))
 
     def posterior_mean(self, log_rain: Tensor) -> Tensor:

@@ -12,7 +12,11 @@ from prediff_guidance.scene import Scene
 
 
 class MeanIntensity(Constraint):
-    """The mean rain rate in mm/h, as in `MeanIntensity(sigma=2)`. See `Constraint` for settings."""
+    """The mean rain rate in mm/h, as in `MeanIntensity(sigma=2)`. See `Constraint` for settings.
+
+    Example:
+        `MeanIntensity(sigma=3)`
+    """
 
     quantity, units = "mean rate", "mm/h"
     local = linear = True
@@ -37,7 +41,11 @@ class Total(Constraint):
 
 
 class Peak(Constraint):
-    """The highest rain rate of any pixel and lead in mm/h, as in `Peak(at_most=80)`."""
+    """The highest rain rate of any pixel and lead in mm/h, as in `Peak(at_most=80)`.
+
+    Example:
+        `Peak(at_most=80)`
+    """
 
     quantity, units = "peak rate", "mm/h"
     local = True

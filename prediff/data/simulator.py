@@ -29,12 +29,21 @@ def simulate_storm(
     """Rain (time, y, x) in mm/h: a random field with cells that grow and decay, in a sheared wind.
 
     Args:
+        seed: The same seed gives the same storm.
+        shape: Rows and columns.
+        frames: How many frames.
+        step_minutes: The time between them.
+        pixel_km: The side of a pixel.
         wind_kmh: The mean motion, eastward and northward.
         turning_degrees_per_hour: How fast the wind veers.
         change: How fast the rain changes as it moves; at 0 it only moves.
         roughness: The strength of small scales against large ones.
         wet_share: The share of the area with rain, on average.
         band: How strongly rain gathers in a band that starts west of the centre; 1 is clear.
+
+    Example:
+        >>> simulate_storm(shape=(32, 48), frames=4).shape
+        (4, 32, 48)
     """
     rng = np.random.default_rng(seed)
     # The pattern is periodic, and larger than the view so that it does not visibly repeat.

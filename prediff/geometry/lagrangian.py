@@ -55,7 +55,7 @@ class Advection:
 
     def __init__(self, motion: Motion, coverage: np.ndarray) -> None:
         self.motion, self.coverage = motion, coverage
-        self._covered_cells = to_lattice(coverage.astype(np.float32)) > 0
+        self.covered_cells = to_lattice(coverage.astype(np.float32)) > 0
         self._origins: dict[tuple[int, Box], Box] = {}
 
     @cached_property
@@ -66,7 +66,7 @@ class Advection:
         """Where all rain was at the start that reaches a covered pixel of a box within `leads`."""
         if (leads, box) not in self._origins:
             cells = box.snapped(LATTICE)
-            covered = self._covered_cells[cells.coarsened(LATTICE).region]
+            covered = self.covered_cells[cells.coarsened(LATTICE).region]
             corners = LATTICE * np.argwhere(covered) + cells.origin
             path = self.motion.trace(cells.origin, cells.shape, -leads)[1:]
             low = np.floor(corners + path.min(0)[covered][:, ::-1]).min(0)

@@ -48,6 +48,7 @@ class Model(nn.Module, ABC):
         recipe: Its default training config, whose `model` is its default config.
         samplers: The names of its ways to sample, the default first.
         deterministic: Whether all members would be the same, so that it makes one.
+        gpu_batch_pixels: How many pixels, over all leads and members, a GPU takes at once.
         geometry: The frames that it reads and the sizes that it takes.
     """
 
@@ -55,6 +56,7 @@ class Model(nn.Module, ABC):
     recipe: ClassVar["Recipe"]
     samplers: Sequence[str] = ("mean",)
     deterministic = False
+    gpu_batch_pixels = 2**26
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

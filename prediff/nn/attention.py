@@ -67,6 +67,17 @@ class CuboidAttention(_Attention):
     """Attention within cuboids of tokens (batch, time, row, column, channel), of any extent.
 
     Global vectors (batch, vector, channel), if given, are seen by every cuboid and see every token.
+    A call returns the update of the tokens and that of the vectors, each shaped as its input.
+
+    Args:
+        width: Channels of a token.
+        heads: Attention heads, which must divide `width`.
+        cuboid: How tokens are grouped.
+
+    Example:
+        >>> attention = CuboidAttention(16, 2, Cuboid((None, 4, 4)))
+        >>> attention(torch.zeros(1, 3, 10, 6, 16))[0].shape
+        torch.Size([1, 3, 10, 6, 16])
     """
 
     def forward(
@@ -94,7 +105,15 @@ class CuboidAttention(_Attention):
 
 
 class CuboidCrossAttention(_Attention):
-    """Future tokens attend to the past `memory` in their own cuboid, which must span all time."""
+    """Future tokens attend to the past `memory` in their own cuboid, which must span all time.
+
+    Both are (batch, time, row, column, channel), and the arguments are those of `CuboidAttention`.
+
+    Example:
+        >>> attention = CuboidCrossAttention(16, 2, Cuboid((None, 1, 1)))
+        >>> attention(torch.zeros(1, 6, 4, 4, 16), torch.zeros(1, 3, 4, 4, 16), None).shape
+        torch.Size([1, 6, 4, 4, 16])
+    """
 
     def forward(self, tokens: Tensor, memory: Tensor, global_vectors: Tensor | None) -> Tensor:
         future, past = (Partition(self.cuboid, each.shape[1:4]) for each in (tokens, memory))

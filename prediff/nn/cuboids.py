@@ -20,6 +20,10 @@ class Cuboid:
     A `size` of None spans the axis. "local" groups neighbours; "dilated" groups tokens spread
     evenly over the axis. `shift` moves the boundaries between cuboids towards the start of the
     axis; nothing wraps around.
+
+    Example:
+        >>> along_time = Cuboid((None, 1, 1))
+        >>> shifted_window = Cuboid((1, 4, 4), shift=(0, 2, 2))
     """
 
     size: tuple[int | None, int | None, int | None]
@@ -28,7 +32,16 @@ class Cuboid:
 
 
 def pattern_cuboids(pattern: Pattern, window: int = 4) -> tuple[Cuboid, ...]:
-    """The cuboids of a named pattern, one for each attention layer, to be used in turn."""
+    """The cuboids of a named pattern, one for each attention layer, to be used in turn.
+
+    Args:
+        pattern: Its name.
+        window: Tokens a side of its windows, if it has any.
+
+    Example:
+        >>> [cuboid.size for cuboid in pattern_cuboids("time_window", 8)]
+        [(None, 1, 1), (1, 8, 8)]
+    """
     time, space, half = Cuboid((None, 1, 1)), (1, window, window), window // 2
     match pattern:
         case "axial":

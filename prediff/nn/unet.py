@@ -1,4 +1,4 @@
-"""A U-shaped hierarchy of attention blocks over tokens (batch, time, row, column, channel)."""
+"""A U-shaped hierarchy of attention layers over tokens (batch, time, row, column, channel)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,23 @@ HEAD_WIDTH = 32
 
 @dataclass(frozen=True)
 class Level:
-    """One resolution: blocks on the way `down` and `up`. Without a pattern they only convolve."""
+    """One resolution of a network.
+
+    Attributes:
+        width: Channels of a token.
+        down: Layers on the way to the coarser levels.
+        up: Layers on the way back.
+        pattern: The cuboids that its layers attend in, in turn. With None they only convolve.
+        window: Tokens a side of the pattern's windows.
+        global_vectors: How many vectors pass news between all cuboids.
+        heads: Attention heads; by default one for each 32 channels.
+        expansion: The perceptron's hidden channels, as a multiple of `width`.
+        convolution: Whether each layer has a depthwise 3x3 convolution.
+
+    Example:
+        >>> Level(64, down=1, up=1, pattern="axial").head_count
+        2
+    """
 
     width: int
     down: int = 0
@@ -96,9 +112,9 @@ class Layer(nn.Module):
 
 
 class Stack(nn.Module):
-    """Blocks in a row, taking the cuboids of a level's pattern in turn.
+    """Layers in a row, taking the cuboids of a level's pattern in turn.
 
-    With `gradient_checkpointing`, each block's insides are computed again in the backward pass.
+    With `gradient_checkpointing`, each layer's insides are computed again in the backward pass.
     """
 
     gradient_checkpointing = False
@@ -129,7 +145,19 @@ class Stack(nn.Module):
 
 
 class CuboidUNet(nn.Module):
-    """Each level halves the rows and columns, which must divide by 2 ** (levels - 1)."""
+    """A U-Net of cuboid attention, over tokens (batch, time, row, column, channel).
+
+    Args:
+        levels: Finest first. Each halves the rows and columns, which must therefore divide by
+            2 ** (len(levels) - 1).
+        dropout: The share of hidden channels dropped in training.
+
+    Example:
+        >>> network = CuboidUNet([Level(16), Level(32, pattern="axial")])
+        >>> fine, coarse = network(torch.zeros(1, 3, 8, 8, 16), [torch.zeros(16), torch.zeros(32)])
+        >>> coarse.shape
+        torch.Size([1, 3, 4, 4, 32])
+    """
 
     def __init__(self, levels: Sequence[Level], dropout: float = 0.0) -> None:
         super().__init__()

@@ -22,7 +22,21 @@ MOST_ROUNDS = 8
 
 
 class Committee(Forecaster):
-    """The networks make the members in turn, and the forecast says how much they disagree."""
+    """The networks make the members in turn, and the forecast says how much they disagree.
+
+    With two or more members, a forecast gains `aleatoric_variance` and `epistemic_variance`
+    (time, y, x) in (mm/h)^2.
+
+    Args:
+        networks: 2 to 50 trained models, either all deterministic or none.
+        name: What forecast files call it; by default the networks' names joined by "+".
+
+    Example:
+        >>> import prediff
+        >>> committee = prediff.Committee.of_dropout(prediff.Nowcaster.from_pretrained(), draws=2)
+        >>> committee.name
+        'default@dropout=2'
+    """
 
     def __init__(self, networks: Sequence[Nowcaster], name: str = "") -> None:
         self.networks, self.name = list(networks), name or "+".join(n.name for n in networks)
@@ -37,6 +51,7 @@ class Committee(Forecaster):
 
     @classmethod
     def of_dropout(cls, nowcaster: Nowcaster, draws: int | None = None) -> "Committee":
+        """Fixed draws of one model's dropout: by default 5, or 20 of a deterministic model."""
         if not nowcaster.model.config.dropout:
             raise InputError(f"{nowcaster.name}: was trained without dropout; set model.dropout")
         if draws is None:

@@ -10,7 +10,6 @@ import xarray as xr
 
 from prediff.geometry.boxes import Box
 from prediff.io.schema import (
-    DEFAULT_THRESHOLDS,  # noqa: F401
     INFLOW,
     PROBABILITY,
     RATE_STEP,

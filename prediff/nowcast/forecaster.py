@@ -13,9 +13,10 @@ import xarray as xr
 
 from prediff.errors import InputError
 from prediff.geometry.boxes import Box, split_evenly
+from prediff.io.schema import DEFAULT_THRESHOLDS
 from prediff.io.series import Time
 from prediff.io.writers import ImageStream
-from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS, ensemble_stream
+from prediff.nowcast.ensemble import ensemble_stream
 from prediff.nowcast.inputs import NowcastInput
 from prediff.nowcast.reading import read_input
 from prediff.nowcast.variance import VarianceSplit
@@ -31,7 +32,16 @@ def count_leads(lead_minutes: float, step_minutes: float) -> int:
 
 
 class Forecaster(ABC):
-    """Anything that makes ensembles: a model or a baseline. A subclass gives `name` and `sample`."""
+    """Anything that makes ensembles: a model or a baseline.
+
+    A subclass gives `name` and `sample`.
+
+    Example:
+        >>> import prediff
+        >>> radar = prediff.simulate_storm(shape=(32, 32), frames=4)
+        >>> prediff.load_forecaster("persistence").forecast(radar, lead=10).sizes["time"]
+        2
+    """
 
     name: str
     context_frames = 4
@@ -99,11 +109,11 @@ class Forecaster(ABC):
         return ensemble_stream(
             inputs,
             fields,
-            self._tiles(inputs),
+            self.tiles(inputs),
             members,
             leads,
             thresholds,
-            self._attributes(inputs, seed),
+            self.attributes(inputs, seed),
             variance=self.variance_split(inputs, members, leads, seed),
         )
 
@@ -113,12 +123,13 @@ class Forecaster(ABC):
         """All members (member, lead, y, x) in mm/h, in the input's orientation and unrounded."""
         grid, members = inputs.grid, min(members, self.most_members or members)
         rain = np.empty((members, leads, *grid.shape), np.float32)
-        for box in self._tiles(inputs):
+        for box in self.tiles(inputs):
             for member, field in enumerate(self.sample(inputs, box, members, leads, seed)):
                 rain[member, :, *box.region] = field
         return rain[(..., *grid.north_up)]
 
-    def _attributes(self, inputs: NowcastInput, seed: int) -> dict[str, Any]:
+    def attributes(self, inputs: NowcastInput, seed: int) -> dict[str, Any]:
+        """The attributes of a forecast file. It warns if the input is novel."""
         novelty = self.novelty(inputs)
         if novelty > 1:
             logger.warning(
@@ -131,7 +142,8 @@ class Forecaster(ABC):
         known = {} if math.isnan(novelty) else {"novelty": round(novelty, 3)}
         return self.provenance() | {"seed": seed} | known
 
-    def _tiles(self, inputs: NowcastInput) -> list[Box]:
+    def tiles(self, inputs: NowcastInput) -> list[Box]:
+        """The boxes in which the grid is forecast."""
         shape = inputs.grid.shape
         if self.tile_pixels is None or math.prod(shape) <= self.tile_pixels**2:
             return [Box.of(shape)]

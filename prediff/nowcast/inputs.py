@@ -1,18 +1,25 @@
 """What a forecaster is given: the last frames before the start time, checked and evenly spaced."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from prediff.geometry.boxes import Box
 from prediff.geometry.grid import Grid
 from prediff.geometry.lagrangian import Advection
 from prediff.geometry.motion import (
+    LATTICE,
     Motion,
     estimate_motion,
     read_pixels,
+    to_lattice,
 )
+
+DRY_RATE = 0.05  # mm/h
+REACH_PIXELS = 64  # Further than this from any rain, the first hour stays dry.
 
 
 @dataclass(frozen=True)
@@ -50,3 +57,28 @@ class NowcastInput:
         return np.stack(
             [read_pixels(self.frames[-1], at) for at in self.motion.upstream(leads, box)]
         )
+
+    def may_get_wet(self, leads: int, box: Box) -> Box | None:
+        """The part of a box that rain can reach within `leads`, or None if there is none.
+
+        It holds the covered pixels that lie near rain, or whose air comes from near it.
+        """
+        cells = box.coarsened(LATTICE)
+        reach = REACH_PIXELS * math.ceil(leads * self.step_minutes / 60) ** 0.5 / LATTICE
+        snapped = box.snapped(LATTICE)
+        upwind = self.motion.follow(self._closeness, snapped.origin, snapped.shape, -leads).max(0)
+        near = np.maximum(upwind, self._closeness[cells.region]) > 1 / (1 + reach)
+        rows, columns = np.nonzero(near & self.advection.covered_cells[cells.region])
+        if not len(rows):
+            return None
+        edges = rows.min(), columns.min(), rows.max() + 1, columns.max() + 1
+        return (
+            Box(*(LATTICE * int(e) + at for e, at in zip(edges, 2 * snapped.origin, strict=True)))
+            & box
+        )
+
+    @cached_property
+    def _closeness(self) -> np.ndarray:
+        """On the lattice: 1 / (1 + the cells to the nearest rain in any frame)."""
+        dry = to_lattice((self.frames > DRY_RATE).any(0).astype(np.float32)) == 0
+        return 1 / (1 + cv2.distanceTransform(dry.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5))

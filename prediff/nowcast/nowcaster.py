@@ -13,15 +13,21 @@ import xarray as xr
 
 from prediff.errors import InputError
 from prediff.geometry.boxes import Box
-from prediff.hardware import Precision, choose_device, keep_freed_memory, uses_bfloat16
+from prediff.hardware import (
+    Precision,
+    choose_device,
+    keep_freed_memory,
+    out_of_memory_hint,
+    uses_bfloat16,
+)
 from prediff.io.destination import check_output
+from prediff.io.schema import DEFAULT_THRESHOLDS
 from prediff.io.series import Time
 from prediff.io.writers import ImageStream
 from prediff.models.base import Model
 from prediff.models.block import Block
 from prediff.models.calibration import Calibration
 from prediff.models.folder import load_model, push_model, save_model
-from prediff.nowcast.ensemble import DEFAULT_THRESHOLDS
 from prediff.nowcast.forecaster import Forecaster
 from prediff.nowcast.inputs import NowcastInput
 from prediff.nowcast.rollout import Rollout
@@ -31,7 +37,7 @@ if TYPE_CHECKING:
 
 STEP_MINUTES = (2, 20)
 PIXEL_KM = (0.2, 6)
-GPU_BATCH_PIXELS = 2**26
+CPU_BATCH_PIXELS = 2**21
 
 
 class Nowcaster(Forecaster):
@@ -48,7 +54,7 @@ class Nowcaster(Forecaster):
             "multistep", and a published PreDiff has "ddpm", "ddim" and "dpm-solver". It may also
             be a diffusers scheduler, or a function `(denoiser, noise) -> latents`.
         sampling_steps: The steps of a scheduler or of a named multistep sampler.
-        batch_size: Members made at once; by default one on a CPU, and more on a GPU.
+        batch_size: Members made at once; by default what suits the device and the grid.
         tile_pixels: The longest side of the tiles that a larger grid is made in; None for none.
 
     Example:
@@ -158,14 +164,18 @@ class Nowcaster(Forecaster):
     def sample_numbered(
         self, inputs: NowcastInput, box: Box, numbers: Sequence[int], leads: int, seed: int
     ) -> Iterator[np.ndarray]:
-        _check_scale(inputs)
-        if not inputs.coverage[box.region].any():
-            yield from repeat(np.zeros((leads, *box.shape), np.float32), len(numbers))
+        check_scale(inputs)
+        wet = inputs.may_get_wet(leads, box)
+        if wet is None:
+            yield from repeat(np.broadcast_to(np.float32(0), (leads, *box.shape)), len(numbers))
             return
-        rollout = self.rollout(inputs, box, leads, seed)
-        size = self.batch_size or self._default_batch_size(rollout.blocks[0])
+        rollout = self.rollout(inputs, wet, leads, seed)
+        size, (top, left) = self.members_at_once(rollout.blocks[0]), wet.within(box).origin
+        margins = (0, 0), (top, box.bottom - wet.bottom), (left, box.right - wet.right)
         for first in range(0, len(numbers), size):
-            yield from rollout.members(numbers[first : first + size])
+            with out_of_memory_hint("use a smaller --batch-size"):
+                members = rollout.members(numbers[first : first + size])
+            yield from members if wet == box else (np.pad(member, margins) for member in members)
 
     def rollout(self, inputs: NowcastInput, box: Box, leads: int, seed: int) -> Rollout:
         """What makes this model's members in a box of the north-up grid."""
@@ -201,12 +211,14 @@ class Nowcaster(Forecaster):
             self, radar, members, lead, seed, guidance=guidance, at=at, units=units, **options
         )
 
-    def _default_batch_size(self, block: Block) -> int:
-        pixels = block.leads * math.prod(block.frame.shape)
-        return 1 if self.device.type == "cpu" else max(GPU_BATCH_PIXELS // pixels, 1)
+    def members_at_once(self, block: Block) -> int:
+        """The batch size. A CPU is fastest with one large member, or a few small ones."""
+        fitting = CPU_BATCH_PIXELS if self.device.type == "cpu" else self.model.gpu_batch_pixels
+        return self.batch_size or max(fitting // (block.leads * math.prod(block.frame.shape)), 1)
 
 
-def _check_scale(inputs: NowcastInput) -> None:
+def check_scale(inputs: NowcastInput) -> None:
+    """Refuse steps and pixels far from those that models are trained on."""
     for what, value, unit, (low, high) in (
         ("a step", inputs.step_minutes, "min", STEP_MINUTES),
         ("a pixel", inputs.grid.pixel_km, "km", PIXEL_KM),

@@ -16,7 +16,13 @@ _DROPOUT = re.compile(r"(?P<model>.+)@dropout(?:=(?P<draws>\d{1,9}))?")
 def load_forecaster(name: str | Path, **options: Any) -> Forecaster:
     """A baseline, or else a trained model with the options of `Nowcaster.from_pretrained`.
 
-    "A+B+C" is a deep ensemble, and "A@dropout" or "A@dropout=8" is Monte Carlo dropout.
+    Args:
+        name: "persistence", "extrapolation", "steps", "default", a folder or a Hugging Face id.
+            "A+B+C" is a deep ensemble, and "A@dropout" or "A@dropout=8" is Monte Carlo dropout.
+
+    Example:
+        >>> load_forecaster("persistence").most_members
+        1
     """
     if isinstance(name, str) and name in BASELINES:
         return BASELINES[name]()

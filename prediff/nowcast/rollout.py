@@ -11,9 +11,8 @@ from torch import Tensor
 from prediff.geometry.boxes import Box
 from prediff.models.base import Model
 from prediff.models.block import Block, Draw
-from prediff.nowcast.inputs import NowcastInput
+from prediff.nowcast.inputs import DRY_RATE, NowcastInput
 
-DRY_RATE = 0.05  # mm/h; a past with nothing above this has a dry future
 # Makes a block's rain in place of `Model.sample`, from its arguments and the earlier blocks' rain.
 Sample = Callable[[Any, Block, Draw, list[np.ndarray]], Tensor]
 

@@ -57,7 +57,11 @@ def plot_members(
     members: int = 6,
     **options: Unpack[PictureOptions],
 ) -> Figure:
-    """The radar and a row for each of the first `members`. Arguments as for `plot_overview`."""
+    """The radar and a row for each of the first `members`. Arguments as for `plot_overview`.
+
+    Example:
+        `plot_members(forecast, radar, "members.png")`
+    """
     sheet = Sheet(_few_leads(forecast), observed, **options)
     return _draw(sheet, {RAIN: _radar(sheet) | _members(sheet, members)}, path)
 
@@ -69,7 +73,11 @@ def plot_probabilities(
     threshold: float | None = None,
     **options: Unpack[PictureOptions],
 ) -> Figure:
-    """A row for each of the forecast's thresholds, or for one. Arguments as for `plot_overview`."""
+    """A row for each of the forecast's thresholds, or for one. Arguments as for `plot_overview`.
+
+    Example:
+        `plot_probabilities(forecast, "chances.png")`
+    """
     sheet = Sheet(_few_leads(forecast), **options)
     thresholds = list(map(float, forecast.get("threshold", [1])))
     chances = _chances(sheet, thresholds if threshold is None else [threshold])
@@ -82,6 +90,9 @@ def plot_uncertainty(
     """The mean, and the standard deviations that come from the weather and from the model.
 
     Arguments as for `plot_overview`.
+
+    Example:
+        `plot_uncertainty(forecast, "uncertainty.png")`
     """
     if "epistemic_variance" not in forecast:
         raise InputError(

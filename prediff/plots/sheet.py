@@ -28,6 +28,9 @@ class PictureOptions(TypedDict, total=False):
         timezone: That of the clock times, such as "Europe/Amsterdam". The default is UTC.
         title: Stands in the headline for "Nowcast".
         overwrite: Whether to replace a file that is not a picture.
+
+    Example:
+        `plot_overview(forecast, radar, "overview.png", timezone="Europe/Amsterdam")`
     """
 
     extent: Sequence[float] | None

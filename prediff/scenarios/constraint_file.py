@@ -15,7 +15,11 @@ ENTRY_POINT_GROUP = "prediff.constraints"
 
 
 def load_constraints(file: str | PathLike[str]) -> list[Constraint]:
-    """Region files are found relative to the YAML file."""
+    """Region files are found relative to the YAML file.
+
+    Example:
+        `model.forecast(radar, guidance=load_constraints("constraints.yaml"))`
+    """
     path = Path(file)
     try:
         entries = parse_yaml(path.read_bytes(), path)

@@ -29,7 +29,7 @@ class Members:
 
     def __init__(self, nowcaster: Nowcaster, rollout: Rollout) -> None:
         self.rollout, self._model = rollout, cast(DiffusionModel, rollout.model)
-        self.batch_size = nowcaster.batch_size or nowcaster._default_batch_size(rollout.blocks[0])
+        self.batch_size = nowcaster.members_at_once(rollout.blocks[0])
         self._last: tuple[list[int], Process] | None = None
         self._carriers = [
             advection(rollout.inputs.motion, earlier.box, later.box)

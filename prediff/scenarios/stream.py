@@ -19,7 +19,7 @@ from prediff.io.writers import ImageStream
 from prediff.io.writers.images import ImageVariable, Piece
 from prediff.models.diffusion import DiffusionModel
 from prediff.nowcast.ensemble import ensemble_stream
-from prediff.nowcast.nowcaster import Nowcaster, _check_scale
+from prediff.nowcast.nowcaster import Nowcaster, check_scale
 from prediff.scenarios.members import Members
 from prediff.scenarios.methods import Method
 from prediff.scenarios.report import report
@@ -103,7 +103,7 @@ def scenario_stream(
     if vil:
         radar, units = vil_as_rain(radar), "mm/h"
     inputs, leads = nowcaster.prepare(radar, members, lead, seed, at, units)
-    _check_scale(inputs)
+    check_scale(inputs)
 
     def members_of(box: Box, maker: Nowcaster = nowcaster) -> Members:
         check_size(box, inputs.name)
@@ -132,14 +132,14 @@ def scenario_stream(
     )
 
     constraints = guidance if isinstance(guidance, Sequence) else [guidance]
-    attrs = nowcaster._attributes(inputs, seed) | {
+    attrs = nowcaster.attributes(inputs, seed) | {
         "title": "Precipitation scenario, not a forecast",
         "guidance": "; ".join(map(str, constraints)),
         "guidance_method": method if isinstance(method, str) else _name_of(method),
         "guidance_gradient": gradient,
     }
     apart = source.rollout.box != whole
-    tiles = nowcaster._tiles(inputs) if apart else [whole]
+    tiles = nowcaster.tiles(inputs) if apart else [whole]
     stream = ensemble_stream(
         inputs,
         Tiles(nowcaster, scenario).fields if apart else lambda _: (r for r, _ in scenario.guided()),
