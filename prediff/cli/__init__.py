@@ -19,6 +19,7 @@ from prediff.cli import (
     nowcast,
     plot,
     products,
+    referee,
     scenario,
     train,
     verify,
@@ -28,7 +29,7 @@ from prediff.errors import InputError
 
 COMMANDS = (
     *(demo, info, nowcast, watch, scenario, plot, products),
-    *(verify, evaluate, train, calibrate),
+    *(verify, evaluate, referee, train, calibrate),
 )
 LESS_MEMORY = "use a smaller area, lead or batch size"
 

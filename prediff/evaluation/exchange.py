@@ -15,7 +15,7 @@ from prediff.evaluation.request import Candidate, InvalidForecast, Request
 from prediff.evaluation.task import Task
 from prediff.geometry.subgrid import on_pixels_of
 from prediff.io.destination import check_output, kind_of
-from prediff.io.readers.cf import choose_variable
+from prediff.io.readers.cf import choose_variable, open_cf
 from prediff.io.readers.source import reading
 from prediff.io.units import Units, parse_units, require_units, to_rate
 from prediff.progress import progress_bar
@@ -36,11 +36,15 @@ def write_contexts(
     with progress_bar("contexts") as show:
         for window in (each for event in task.events for each in event.windows() if each.usable):
             with atomic_write(paths[window.id]) as path:
-                context = window.context.to_dataset(name="context")
-                context.assign_attrs(leads=len(window.truth)).to_netcdf(path)
+                save_context(window.context, len(window.truth), path)
             count += 1
             show(count / len(paths))
     return count
+
+
+def save_context(context: xr.DataArray, leads: int, path: Path) -> None:
+    """Write one context, with the number of leads that are asked for."""
+    context.to_dataset(name="context").assign_attrs(leads=leads).to_netcdf(path, engine="netcdf4")
 
 
 def forecast_files(folder: Path) -> list[Path]:
@@ -66,7 +70,7 @@ def saved_forecasts(folder: Path, protocol: str, window_ids: Collection[str]) ->
     def by_first_time() -> dict[np.datetime64, list[tuple[Path, xr.Dataset]]]:
         found = defaultdict(list)
         for path in (path for path in others if path.suffix == ".nc" and protocol == "radar"):
-            with reading(path), xr.open_dataset(path) as dataset:
+            with reading(path), open_cf(path) as dataset:
                 first = dataset["time"].values[0].astype("datetime64[s]")
                 found[first].append((path, xr.Dataset(coords={k: dataset[k].values for k in "yx"})))
         return found
@@ -96,7 +100,7 @@ def saved_forecasts(folder: Path, protocol: str, window_ids: Collection[str]) ->
 
 
 def _read_netcdf(path: Path, valid: np.ndarray, context: xr.DataArray, protocol: str) -> np.ndarray:
-    with xr.open_dataset(path) as dataset:
+    with open_cf(path) as dataset:
         field = on_pixels_of(dataset[choose_variable(dataset, None, str(path))], context)
         if field is None:
             raise InvalidForecast(f"{path}: is not on the grid of its context")

@@ -13,10 +13,11 @@ from prediff.data.archive import open_archive, unbroken_runs
 from prediff.errors import InputError
 from prediff.evaluation.task import Event, Frames, Quantity, Span, Task
 from prediff.geometry.lagrangian import CLUTTER_RATE
+from prediff.io.outages import find_outages
 from prediff.io.readers.files import Paths, existing_paths
-from prediff.io.series import Series, radar_array
+from prediff.io.series import Series, radar_array, series_in_memory
+from prediff.io.times import MINUTE
 from prediff.nowcast.forecaster import count_leads
-from prediff.verification.labelled import series_of
 from prediff.verification.metric import RAIN_RANGE, RAIN_THRESHOLDS
 
 CONTEXT_FRAMES = 4
@@ -80,7 +81,7 @@ def _open(data: Any, reading: dict[str, Any]) -> tuple[list[Series], dict[Path, 
     """The series, and the short name of each path that the user gave."""
     arrays = [data] if isinstance(data, xr.DataArray | xr.Dataset) else data
     if isinstance(arrays, list | tuple) and any(hasattr(each, "coords") for each in arrays):
-        return [series_of(each, "radar", **reading) for each in arrays], {}
+        return [series_in_memory(each, "radar", **reading) for each in arrays], {}
     paths = existing_paths(data)
     return open_archive(paths, **reading), {path: path.resolve().name for path in paths}
 
@@ -96,7 +97,13 @@ def _span(event: str, series: Series, start: int, leads: int, named: dict[Path, 
 
 def _read(series: Series, leads: int, positions: Sequence[int]) -> Frames:
     for first in positions:
-        past = range(first, first + CONTEXT_FRAMES)
-        truth = series.read(range(past.stop, past.stop + leads))[0]
+        frames = series.read(range(first, first + CONTEXT_FRAMES + leads))[0]
+        # An outage is found from earlier frames alone, so this tells the context nothing.
+        frames[find_outages(frames, series.grid, series.step / MINUTE)] = np.nan
+        context, truth = np.split(frames, [CONTEXT_FRAMES])
         truth[truth > CLUTTER_RATE] = np.nan
-        yield radar_array(series.read(past)[0], series.times[past], series.grid), truth
+        # Evenly spaced, so that every model takes the same step where scans are uneven.
+        times = series.times[first + CONTEXT_FRAMES - 1] + series.step * np.arange(
+            1 - CONTEXT_FRAMES, 1
+        )
+        yield radar_array(context.copy(), times, series.grid), truth

@@ -7,7 +7,9 @@ from typing import Any
 import pandas as pd
 
 from prediff.atomic import atomic_write
+from prediff.evaluation.common_task.entries import Submission
 from prediff.evaluation.ranking import COLUMNS, RANKED_BY, Board, Cell, counted
+from prediff.io.tables import as_text
 
 DIFFERENCE = "Behind the best"
 _TOO_WIDE_FOR_A_TERMINAL = ("CSI-M pool4", "CSI-M pool16")
@@ -35,6 +37,14 @@ def verification_table(report: dict[str, Any]) -> str:
     pending = f"; {report['pending_frames']} more have no radar" * bool(report["pending_frames"])
     size = f"{counted(report['frames'], 'lead')} of {counted(report['forecasts'], 'forecast')}"
     return f"Scored {size}, errors in mm/h{pending}\n\n{_markdown(pd.DataFrame(rows))}"
+
+
+def submissions_table(entries: Sequence[Submission]) -> str:
+    """The entries of a common task, and how each fared."""
+    rows = [(str(e.id), e.name, e.task, e.status, number(e.seconds), e.error) for e in entries]
+    return _markdown(
+        pd.DataFrame(rows, columns=["Entry", "Name", "Task", "Status", "Seconds", "Error"])
+    )
 
 
 def write_tables(boards: Sequence[Board], path: Path) -> None:
@@ -112,13 +122,13 @@ def _numbers(board: Board) -> pd.DataFrame:
     for entry in board.entries:
         results, scores = entry.results, entry.scores
         row = {
-            "protocol": _as_text(results["protocol"]["name"]),
-            "data": _as_text(results.get("data", {}).get("name", "")),
+            "protocol": as_text(results["protocol"]["name"]),
+            "data": as_text(results.get("data", {}).get("name", "")),
             "events": entry.events,
             "windows": results.get("windows"),
-            "model": _as_text(entry.name),
+            "model": as_text(entry.name),
             "subset": results.get("data", {}).get("subset"),
-            "note": _as_text(entry.note),
+            "note": as_text(entry.note),
         }
         cells = {column.key: entry.cell(column.key) for column in board.columns}
         for key, cell in ({"behind_best": board.behind_best(entry)} | cells).items():
@@ -127,8 +137,3 @@ def _numbers(board: Board) -> pd.DataFrame:
                 row[f"{key}_low"], row[f"{key}_high"] = cell.interval
         rows.append(row | {k: v for k, v in scores.items() if isinstance(v, int | float)})
     return pd.DataFrame(rows)
-
-
-def _as_text(name: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula."""
-    return f"'{name}" if str(name).lstrip().startswith(("=", "+", "-", "@")) else name

@@ -9,6 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import PowerNorm, to_hex
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
+from prediff.plots.colours import NO_COVERAGE
 
 Json = dict[str, Any]
 Plots = Iterator[tuple[str, Figure]]
@@ -60,7 +63,7 @@ def example_maps(maps: Json, units: str) -> tuple[dict[str, np.ndarray], Figure]
     """Each map's RGBA bytes (y, x, 4) by its title, and their colour bar."""
     observed = np.nan_to_num(_floats([maps["context"], maps["truth"]]))  # One scale for all models.
     norm = PowerNorm(0.5, 0, max(float(np.quantile(observed, 0.999)), 1e-3), clip=False)
-    colours = ScalarMappable(norm, colormaps["YlGnBu"].with_extremes(bad="#c8c8c8"))
+    colours = ScalarMappable(norm, colormaps["YlGnBu"].with_extremes(bad=NO_COVERAGE))
     images = {
         title: colours.to_rgba(np.ma.masked_invalid(_floats(maps[key])), bytes=True)
         for key, title in MAP_TITLES.items()
@@ -77,7 +80,7 @@ def _by_lead(protocol: Json, label: str, lines: list[tuple[Any, Json]]) -> tuple
     axes = _axes(f"{name} by lead", "Lead (min)", label if label != name else f"{name} (0 to 1)")
     for values, style in lines:
         axes.plot(protocol["lead_minutes"], _floats(values), **_line(style))
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     return _finished(axes)
 
 
@@ -89,6 +92,9 @@ def _spectrum(results: Json, by_lead: Json) -> tuple[str, Figure]:
         power = _floats(by_lead[key][-1])
         if (power > 0).any():
             axes.loglog(wavelengths[power > 0], power[power > 0], **_line({"label": label}))
+    low, high = axes.get_ylim()
+    if 0 < high < 300 * low:  # Powers of ten alone would give too few ticks.
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")
     axes.set_xticks([2, 8, 32, 128])

@@ -12,6 +12,8 @@ from prediff.atomic import atomic_write
 
 def plain(value: Any) -> Any:
     """As JSON's types, with None for what is undefined."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return np.where(np.isfinite(value), value.astype(object), np.array(None)).tolist()
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):

@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from prediff.errors import InputError
 from prediff.geometry.subgrid import on_pixels_of
-from prediff.io.series import Series, series_in_memory
+from prediff.io.series import series_in_memory
+from prediff.io.times import JITTER, time_step
 from prediff.io.units import MARSHALL_PALMER, Units, parse_units, to_rate
 from prediff.verification.comparison import Statistics
 from prediff.verification.metric import EnsembleMetric, Scores, all_scores
@@ -47,12 +49,13 @@ def verify(
     truth = on_pixels_of(frames, members)
     if truth is None:
         raise InputError("the observations lack pixels of the forecast; are they on its grid?")
-    if len(absent := np.setdiff1d(members["time"].values, frames["time"].values)):
+    found = matching_times(members["time"].values, frames["time"].values)
+    if len(absent := members["time"].values[found < 0]):
         raise InputError(f"the observations lack times of the forecast, such as {absent[0]}")
     metric = EnsembleMetric(scores or all_scores(), *members.shape[:2], sync_on_compute=False)
     metric.update(
         members if _units(members) == MM_PER_HOUR else rates(members, members["time"], zr),
-        rates(truth.sel(time=members["time"].values), frames["time"], zr),
+        rates(truth.isel(time=found), frames["time"], zr),
     )
     return metric.by_lead() if by_lead else metric.compute()
 
@@ -77,15 +80,23 @@ def frames_of(observed: Any) -> xr.DataArray:
         if not observed.get_index("time").is_unique:
             raise InputError("the observations have two frames for one time")
         return observed.transpose(*FRAME_DIMS)
-    series = series_of(observed, "the observations")
+    if not isinstance(observed, xr.DataArray | xr.Dataset):
+        raise InputError(
+            "the observations must be an xarray object, as from open_radar, "
+            f"not {type(observed).__name__}"
+        )
+    series = series_in_memory(observed, "the observations")
     return series.to_array(range(len(series.times)))
 
 
-def series_of(radar: Any, name: str, **reading: Any) -> Series:
-    """Radar in memory, read as a file would be. `reading` may give `units`, `variable` and `zr`."""
-    if not isinstance(radar, xr.DataArray | xr.Dataset):
-        raise InputError(f"{name}: expected an xarray object, not {type(radar).__name__}")
-    return series_in_memory(radar, name, **reading)
+def matching_times(wanted: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """For each wanted time, the index of the nearest observed one within half a step, or -1."""
+    if wanted.dtype.kind != "M" or observed.dtype.kind != "M" or not len(observed):
+        return pd.Index(observed).get_indexer(wanted)
+    steps = [time_step(np.sort(times)) for times in (wanted, observed) if len(times) > 1]
+    distance = np.abs(wanted[:, None] - observed)
+    near = distance.min(1) < (min(steps) / 2 if steps else JITTER)
+    return np.where(near, distance.argmin(1), -1)
 
 
 def rates(
@@ -98,8 +109,7 @@ def rates(
     if units.kind == "amount":
         if times.size < 2 or times.dtype.kind != "M":
             raise InputError(f"amounts in {field.attrs['units']} need two times to give a rate")
-        steps, counts = np.unique(np.diff(np.sort(times.values)), return_counts=True)
-        hours = steps[counts.argmax()] / np.timedelta64(1, "h")
+        hours = time_step(np.sort(times.values)) / np.timedelta64(1, "h")
     return to_rate(field.values, units, hours, zr)[0]
 
 

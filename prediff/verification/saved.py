@@ -11,18 +11,20 @@ import numpy as np
 import xarray as xr
 
 from prediff.errors import InputError, NoFrames
+from prediff.geometry.grid import Grid
 from prediff.geometry.subgrid import on_pixels_of
 from prediff.io.forecast_file import open_forecast
+from prediff.io.outages import find_outages
 from prediff.io.readers.files import Paths, existing_paths
 from prediff.io.readers.source import reading as reading_of
 from prediff.io.series import open_between
+from prediff.io.times import JITTER, MINUTE, time_step
 from prediff.progress import progress_bar
-from prediff.verification.labelled import frames_of, members_of, rates
+from prediff.verification.labelled import frames_of, matching_times, members_of, rates
 from prediff.verification.metric import EnsembleMetric, Scores, all_scores
 
 logger = logging.getLogger(__name__)
 Forecast = str | PathLike[str] | xr.Dataset
-MINUTE = np.timedelta64(1, "m")
 
 
 class NotObservedYet(InputError):
@@ -36,6 +38,8 @@ def verify_forecasts(
     **reading: Any,
 ) -> dict[str, Any]:
     """Score forecasts over the leads that have been observed so far, pooled.
+
+    Radar that an outage left at zero counts as not observed.
 
     Args:
         forecasts: Files of `prediff nowcast`, or forecasts in memory, with equally many members.
@@ -80,20 +84,17 @@ def verify_forecasts(
     with progress_bar("verifying") as show:
         for name, rain in _opened(distinct):
             frames = _observations(name, rain, observed, reading)
-            latest = frames.get(_start(rain))
-            slots = np.searchsorted(minutes, _layout(name, rain)[1])
-            scored.append([])
-            for lead, (slot, time) in enumerate(zip(slots, _seconds(rain["time"]), strict=True)):
-                if time not in frames:
-                    continue
+            has_start, *arrived = np.isfinite(frames).any((1, 2))
+            slots = np.searchsorted(minutes, _layout(name, rain)[1])[arrived].tolist()
+            latest = np.nan_to_num(frames[None, :1])
+            for lead, slot in zip(np.flatnonzero(arrived), slots, strict=True):
                 with reading_of(name):
                     forecast = rain[:, lead : lead + 1].values
-                truth = np.where(np.isfinite(forecast).all(0), frames[time], np.nan)
+                truth = np.where(np.isfinite(forecast).all(0), frames[1 + lead], np.nan)
                 ours.update(forecast, truth, [slot])
-                if latest is not None:
-                    still.update(np.nan_to_num(latest)[None, None], truth, [slot])
-                scored[-1].append(slot)
-            without_start += [name] if scored[-1] and latest is None else []
+                still.update(latest, truth, [slot])
+            scored.append(slots)
+            without_start += [name] if slots and not has_start else []
             show(len(scored) / len(headers))
 
     seen = sorted({slot for slots in scored for slot in slots})
@@ -166,21 +167,25 @@ def _seconds(times: xr.DataArray) -> Any:
 
 def _observations(
     name: str, rain: xr.DataArray, observed: Any, reading: dict[str, Any]
-) -> dict[np.datetime64, np.ndarray]:
-    """The frames with data at a forecast's start and valid times, in mm/h on its pixels."""
+) -> np.ndarray:
+    """The radar (1 + lead, y, x) at a forecast's start and leads, in mm/h; NaN where unknown."""
     times = np.array([_start(rain), *_seconds(rain["time"])])
+    step, seen = time_step(times), np.full((len(times), *rain.shape[-2:]), np.nan, np.float32)
     if isinstance(observed, list):
-        between = partial(open_between, observed, times[0], times.max(), **reading)
+        first, end = times[0] - step // 2 + JITTER, times[-1] + step // 2 - JITTER
+        between = partial(open_between, observed, first, end, **reading)
         try:
-            observed = between(len(times))
-            if not np.isin(_seconds(observed["time"]), times).all():  # The radar's step is finer.
-                observed = between(int((times.max() - times[0]) / MINUTE) + 1)
+            observed = between(len(times) + 1)
+            if len(observed) > len(times):  # The radar's step is finer than the forecast's.
+                observed = between(int((end - first) / MINUTE) + 2)
         except NoFrames:
-            return {}
+            return seen
     frames = frames_of(observed)
-    wanted = on_pixels_of(frames.isel(time=np.isin(_seconds(frames["time"]), times)), rain)
+    found = matching_times(times, frames["time"].values)
+    wanted = on_pixels_of(frames.isel(time=found[found >= 0]), rain)
     if wanted is None:
         radar = frames.encoding.get("source", "the radar")
         raise InputError(f"{name}: is not on the grid of {radar}")
-    pairs = zip(_seconds(wanted["time"]), rates(wanted, frames["time"]), strict=True)
-    return {time: frame for time, frame in pairs if np.isfinite(frame).any()}
+    seen[found >= 0] = rates(wanted, frames["time"])
+    seen[find_outages(seen, Grid.of(rain), step / MINUTE)] = np.nan
+    return seen

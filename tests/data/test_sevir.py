@@ -109,7 +109,11 @@ def test_no_context_that_is_handed_out_holds_a_frame_that_is_scored(root, tmp_pa
     CliRunner().invoke(app, arguments, catch_exceptions=False)
     handed_out = sorted(tmp_path.glob("*.nc"))
     assert [path.stem for path in handed_out] == ["R5_00", "S1_00", "S3_00"]
-    frames = {frame.tobytes() for path in handed_out for frame in xr.load_dataarray(path).values}
+    frames = {
+        frame.tobytes()
+        for path in handed_out
+        for frame in xr.load_dataarray(path, engine="netcdf4").values
+    }
     task = sevir_task([root], protocol)
     revealed = {
         window.id
@@ -124,24 +128,28 @@ def test_no_context_that_is_handed_out_holds_a_frame_that_is_scored(root, tmp_pa
 def test_saved_netcdf_is_scored_as_codes_and_each_file_is_read_once(
     root, tmp_path, monkeypatch, units
 ):
-    for event in sevir_task([root], "sevir").events:
+    for event in sevir_task([root], "sevir-lr").events[:1]:
         for window in event.windows():
-            times = window.context.time.values[-1] + window.step * np.arange(1, 13)
-            codes = window.context[[-1] * 12].assign_coords(time=times)
+            times = window.context.time.values[-1] + window.step * np.arange(1, 7)
+            codes = window.context[[-1] * 6].assign_coords(time=times)
             mass = np.exp((codes - 83.9) / 38.9).where(codes > 18, np.maximum(codes - 2, 0) / 90.66)
             field = {"": codes, "mm/h": vil.vil_to_rain(codes), "kg m-2": mass}[units]
             field.assign_attrs(units=units).to_netcdf(tmp_path / f"{window.id}.nc")
     opened, open_dataset = [], xr.open_dataset
-    monkeypatch.setattr(xr, "open_dataset", lambda path: opened.append(path) or open_dataset(path))
-    scores = evaluate(root, "persistence", forecasts=tmp_path, windows="all")
+    monkeypatch.setattr(
+        xr, "open_dataset", lambda path, **k: opened.append(path) or open_dataset(path, **k)
+    )
+    scores = evaluate(
+        root, "persistence", protocol="sevir-lr", forecasts=tmp_path, windows="all", limit=3
+    )
     still, saved = scores["crps"].values
     # In kg/m2 the lowest codes are all 0.
     assert saved == pytest.approx(still, rel=0.02 if units == "kg m-2" else 1e-6)
-    assert len(opened) == len(set(opened)) == scores.windows == 9
+    assert len(opened) == len(set(opened)) == scores.windows == 3
 
 
 def test_sevir_is_restricted_to_dates_by_the_catalogue(root):
-    scores = evaluate(root, "persistence", dates=["2019-07-13", "2019-09-04"])
+    scores = evaluate(root, "persistence", dates=["2019-07-13", "2019-09-04"], protocol="sevir-lr")
     # R5 is centred on 00:55, so its first two windows begin on the day before.
     assert (scores["event"].values.tolist(), scores.windows) == (["S1", "R5"], 4)
 

@@ -209,7 +209,7 @@ def test_forecasts_made_from_the_contexts_score_as_the_model_that_made_them(rada
     for folder in ("arrays", "netcdf"):
         Path(folder).mkdir()
     for number, path in enumerate(contexts):
-        handed_out = xr.load_dataset(path)
+        handed_out = xr.load_dataset(path, engine="netcdf4")
         np.save(f"arrays/{path.stem}.npy", [handed_out["context"][-1]] * handed_out.leads)
         forecast = prediff.load_forecaster("persistence").stream(handed_out["context"][:, ::-1])
         forecast.save(f"netcdf/{number}.nc")

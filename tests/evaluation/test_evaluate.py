@@ -130,6 +130,14 @@ def test_differences_are_paired_and_intervals_need_enough_events(storms):
     assert few["crps_difference_interval"].isnull().all()
 
 
+def test_an_outage_is_neither_forecast_from_nor_scored_against():
+    storm = prediff.simulate_storm(0, shape=(96, 96), frames=7, wet_share=0.9, wind_kmh=(5, 0))
+    late, early = storm.copy(), storm.copy()
+    late[5], early[3] = 0, 0
+    scores = evaluate([late, early], "persistence", lead=15).squeeze("model")
+    assert (scores.windows, scores["pixels_by_lead"].values.tolist()) == (1, [96**2, 0, 96**2])
+
+
 def test_dates_keep_every_frame_of_other_days_out(storms):
     storm = prediff.simulate_storm(0, shape=(16, 20), frames=16, step_minutes=10)
     times = np.datetime64("2024-05-01T22:40") + np.arange(16) * np.timedelta64(10, "m")

@@ -121,3 +121,14 @@ def test_gaps_in_the_radar_are_left_for_later(radar, forecasts):
     assert verify_forecasts(forecasts, radar[4:], SCORES)["persistence"] is None
     with pytest.raises(NotObservedYet):
         verify_forecasts(forecasts, radar[:4])
+
+
+def test_uneven_scans_are_matched_and_an_outage_is_not_scored():
+    radar = prediff.simulate_storm(0, shape=(96, 96), frames=7, wet_share=0.9, wind_kmh=(5, 0))
+    forecast = prediff.load_forecaster("persistence").forecast(radar[:4], lead=15)
+    expected = verify(forecast, radar, SCORES, by_lead=True)["crps"]
+    uneven = radar.assign_coords(time=radar.time + np.array([0, 0, 0, 0, 70, -50, 95], "m8[s]"))
+    np.testing.assert_equal(verify(forecast, uneven, SCORES, by_lead=True)["crps"], expected)
+    uneven = uneven.where(uneven.time != uneven.time[5], 0)
+    report = verify_forecasts(forecast, uneven, SCORES)
+    np.testing.assert_equal(report["by_lead"]["crps"], expected[[0, 2]])

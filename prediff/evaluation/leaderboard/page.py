@@ -16,6 +16,7 @@ from matplotlib.image import imsave
 from prediff.atomic import atomic_write
 from prediff.errors import InputError
 from prediff.evaluation import bootstrap, ranking, tables
+from prediff.evaluation.common_task.entries import Submission
 from prediff.evaluation.leaderboard import published
 from prediff.evaluation.ranking import Board, Cell, Entry
 from prediff.io.destination import check_output
@@ -26,7 +27,7 @@ def write_leaderboard(
     paths: Sequence[Path],
     output: Path,
     overwrite: bool = False,
-    submissions: Sequence[Any] = (),
+    submissions: Sequence[Submission] = (),
 ) -> None:
     """Write one self-contained page from results files.
 

@@ -1,0 +1,1 @@
+"""A common task that runs itself: a queue of entries, and a referee that scores them."""
