@@ -100,11 +100,16 @@ def evaluate(
         Path | None,
         Option(help="Also score each model guided by this YAML file.", rich_help_panel=GUIDANCE),
     ] = None,
+    method: Annotated[
+        Literal["noise", "transition", "prediff"] | None,
+        Option(help="As for prediff scenario.", rich_help_panel=GUIDANCE),
+    ] = None,
     gradient: Annotated[
         Literal["denoiser", "alignment"],
         Option(help="As for prediff scenario.", rich_help_panel=GUIDANCE),
     ] = "denoiser",
     sampler: options.Sampler = None,
+    sampling_steps: options.SamplingSteps = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
     *,
@@ -144,14 +149,10 @@ def evaluate(
         sys.path.insert(0, str(Path.cwd()))
     features = FeatureNetwork(fvd, import_named(fvd)) if fvd else None
     shard, device = _join_processes(device)
-    entered = candidates.load_candidates(
-        names,
-        task.quantity,
-        _guidance(sigma, constraints),
-        gradient,
-        sampler=sampler,
-        device=device,
-    )
+    wanted = _constraints(sigma, constraints)
+    guidance = candidates.Guidance(wanted, method, gradient) if wanted else None
+    loading = {"sampler": sampler, "sampling_steps": sampling_steps, "device": device}
+    entered = candidates.load_candidates(names, task.quantity, guidance, **loading)
     for folder in forecasts or []:
         entered.append(exchange.saved_forecasts(folder, task.protocol["name"], task.window_ids))
     scoring = Scoring(members, seed, features=features)
@@ -194,7 +195,7 @@ def _write_contexts(task: "Task", folder: Path, data: list[Path], overwrite: boo
     logger.info("wrote %d contexts to %s", write_contexts(task, folder, data, overwrite), folder)
 
 
-def _guidance(sigma: float | None, file: Path | None) -> "list[Constraint] | None":
+def _constraints(sigma: float | None, file: Path | None) -> "list[Constraint] | None":
     import prediff
 
     if file and sigma is not None:

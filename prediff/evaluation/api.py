@@ -10,7 +10,7 @@ import xarray as xr
 
 from prediff.data.sevir.catalog import SplitName
 from prediff.errors import InputError
-from prediff.evaluation.candidates import DEFAULT_MODELS, load_candidates
+from prediff.evaluation.candidates import DEFAULT_MODELS, Guidance, load_candidates
 from prediff.evaluation.dataset import to_dataset
 from prediff.evaluation.evaluator import run
 from prediff.evaluation.exchange import saved_forecasts
@@ -52,8 +52,10 @@ def evaluate(
     windows: Windows | None = None,
     limit: int | None = None,
     guidance: Constraint | Sequence[Constraint] | None = None,
+    method: Any = None,
     gradient: str = "denoiser",
     sampler: Any = None,
+    sampling_steps: int | None = None,
     device: str = "auto",
     output: Folder | None = None,
     overwrite: bool = False,
@@ -83,8 +85,10 @@ def evaluate(
             default with `forecasts`, and "all" otherwise.
         limit: Score only the first so many windows.
         guidance: Constraints. Each diffusion model is then also scored guided, as "NAME guided".
-        gradient: As for `Nowcaster.forecast`.
-        sampler, device: As for `Nowcaster.from_pretrained`, for models given by name or folder.
+            For SEVIR their amounts are VIL codes.
+        method, gradient: How to guide, as for `Nowcaster.forecast`.
+        sampler, sampling_steps, device: As for `Nowcaster.from_pretrained`. They apply to models
+            that are given by name or folder.
         output: Also write a results file, which `prediff leaderboard` can show.
         overwrite: Replace `output` even if it is no results file.
         reading: The options of `open_radar`, such as `units`.
@@ -126,9 +130,10 @@ def evaluate(
     )
     if models is None:
         models = () if folders else DEFAULT_MODELS
-    entered = load_candidates(
-        models, task.quantity, guidance, gradient, sampler=sampler, device=device
-    )
+    constraints: Any = guidance if isinstance(guidance, list | tuple) else [guidance]
+    guided = None if guidance is None else Guidance(constraints, method, gradient)
+    options = {"sampler": sampler, "sampling_steps": sampling_steps, "device": device}
+    entered = load_candidates(models, task.quantity, guided, **options)
     entered += [saved_forecasts(each, task.protocol["name"], task.window_ids) for each in folders]
     # Nothing tells whether a model in memory has changed, so this run never resumes another.
     with tempfile.TemporaryDirectory() as scratch:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,9 @@ from prediff.errors import InputError
 from prediff.evaluation.request import Candidate, Request, asking, import_named
 from prediff.evaluation.sevir import VIL
 from prediff.evaluation.task import Quantity
-from prediff.io.series import RATE_ATTRS
+from prediff.io.times import MINUTE
 from prediff.models.base import Model
+from prediff.models.diffusion import DiffusionModel
 from prediff.nowcast.forecaster import Forecaster
 from prediff.nowcast.nowcaster import Nowcaster
 from prediff.nowcast.reading import read_input
@@ -30,11 +31,26 @@ DEFAULT_MODELS = ("default", "extrapolation", "persistence")
 FUNCTION_NAME = re.compile(r"([\w.]+|.+\.py):[\w.]+")
 
 
+@dataclass(frozen=True)
+class Guidance:
+    """The arguments of `Nowcaster.forecast` that make a scenario."""
+
+    constraints: Sequence[Constraint]
+    method: Any = None
+    gradient: str = "denoiser"
+
+    def __post_init__(self) -> None:
+        if not self.constraints or not all(isinstance(c, Constraint) for c in self.constraints):
+            raise InputError(
+                "guidance must be constraints, such as MeanIntensity(sigma=1), "
+                f"not {self.constraints!r}"
+            )
+
+
 def load_candidates(
     models: Any,
     quantity: Quantity,
-    guidance: Constraint | Sequence[Constraint] | None = None,
-    gradient: str = "denoiser",
+    guidance: Guidance | None = None,
     **options: Any,
 ) -> list[Candidate]:
     """The candidates for `models`, which `prediff.evaluate` describes.
@@ -56,14 +72,15 @@ def load_candidates(
         for each, name, model in zip(entered, names, given, strict=True)
     ]
     sampled = (e for e, m, own in zip(entered, given, loaded, strict=True) if m is not own)
-    if options.get("sampler") and not any("sampler" in each.about for each in sampled):
+    chosen = options.get("sampler") or options.get("sampling_steps")
+    if chosen and not any("sampler" in each.about for each in sampled):
         raise InputError("a sampler needs a trained model that is given by its name or folder")
     if guidance is None:
         return entered
     guided = [
-        _guided(model, each, quantity, guidance, gradient)
+        _guided(model, each, quantity, guidance)
         for model, each in zip(loaded, entered, strict=True)
-        if isinstance(model, Nowcaster) and model.most_members != 1
+        if isinstance(model, Nowcaster) and isinstance(model.model, DiffusionModel)
     ]
     if not guided:
         raise InputError(f"none of {', '.join(names)} can be guided; that takes a diffusion model")
@@ -74,7 +91,9 @@ def from_forecaster(forecaster: Forecaster, quantity: Quantity) -> Candidate:
     """A model or baseline of rain, run on frames of any quantity."""
 
     def predict(request: Request) -> np.ndarray:
-        inputs = read_input(_rain(request, quantity), forecaster.context_frames)
+        rain = request.context.copy(data=quantity.to_rain(request.context.values))
+        rain.encoding["source"] = request.window_id
+        inputs = read_input(rain, forecaster.context_frames, units="mm/h")
         members = forecaster.whole_members(inputs, request.members, request.leads, request.seed)
         return quantity.from_rain(members)
 
@@ -120,23 +139,28 @@ def _candidate(model: Any, given: Any, quantity: Quantity) -> Candidate:
 
 
 def _guided(
-    model: Nowcaster, unguided: Candidate, quantity: Quantity, guidance: Any, gradient: Any
+    model: Nowcaster, unguided: Candidate, quantity: Quantity, guidance: Guidance
 ) -> Candidate:
-    constraints = list(guidance) if isinstance(guidance, list | tuple) else [guidance]
-    if not constraints or not all(isinstance(each, Constraint) for each in constraints):
-        raise InputError(
-            f"guidance must be constraints, such as MeanIntensity(sigma=1), not {guidance!r}"
-        )
+    units, variable = ("vil", "vil") if quantity is VIL else ("mm/h", "precip_intensity")
 
-    def predict(request: Request) -> np.ndarray:
-        rain = _rain(request, quantity)
-        step = np.diff(rain["time"].values)[-1] / np.timedelta64(1, "m")
-        lead = float(request.leads * step)
-        how = {"guidance": constraints, "gradient": gradient, "probability": False}
-        scenario = model.forecast(rain, request.members, lead, request.seed, **how)
-        return quantity.from_rain(scenario["precip_intensity"].values)
+    def predict(request: Request) -> xr.DataArray:
+        context = request.context
+        context.encoding["source"] = request.window_id
+        step = np.diff(context["time"].values)[-1] / MINUTE
+        return model.forecast(
+            *(context, request.members, float(request.leads * step), request.seed),
+            guidance=guidance.constraints,
+            method=guidance.method,
+            gradient=guidance.gradient,
+            probability=False,
+            units=units,
+        )[variable]
 
-    about = {"guidance": "; ".join(map(str, constraints)), "guidance_gradient": gradient}
+    about = {
+        "guidance": "; ".join(map(str, guidance.constraints)),
+        "guidance_method": getattr(guidance.method, "__name__", str(guidance.method or "auto")),
+        "guidance_gradient": guidance.gradient,
+    }
     return replace(
         unguided,
         name=f"{unguided.name} guided",
@@ -144,10 +168,3 @@ def _guided(
         about=unguided.about | about,
         unguided=unguided,
     )
-
-
-def _rain(request: Request, quantity: Quantity) -> xr.DataArray:
-    rain = request.context.copy(data=quantity.to_rain(request.context.values))
-    rain.attrs |= RATE_ATTRS
-    rain.encoding["source"] = request.window_id
-    return rain

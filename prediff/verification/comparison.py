@@ -6,6 +6,7 @@ from typing import Literal, Protocol, runtime_checkable
 import numpy as np
 
 Statistics = dict[str, np.ndarray]
+CACHED_PIXELS = 2048  # So many pixels of all members stay in the processor's cache.
 
 
 @runtime_checkable
@@ -91,10 +92,15 @@ class Comparison:
 
         Both are (member,), summed over pixels.
         """
-        errors = (self.members - self.truth).T.copy()
-        errors.sort()
-        above = np.einsum("pm->m", np.maximum(errors, 0), dtype=np.float64)
-        return above, -np.einsum("pm->m", np.minimum(errors, 0, out=errors), dtype=np.float64)
+        above, below = np.zeros((2, self.size))
+        for first in range(0, self.count, CACHED_PIXELS):
+            part = slice(first, first + CACHED_PIXELS)
+            errors = (self.members[:, part] - self.truth[part]).T.copy()
+            errors.sort()
+            over = np.maximum(errors, 0)
+            above += np.einsum("pm->m", over, dtype=np.float64)
+            below += np.einsum("pm->m", over - errors, dtype=np.float64)
+        return above, below
 
     def reaching(self, threshold: float) -> np.ndarray:
         """How many members are at or above a threshold, (y, x)."""

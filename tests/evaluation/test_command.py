@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import prediff
 from prediff import InputError
+from prediff.data.sevir import vil
 from prediff.evaluation import candidates
 from prediff.evaluation.evaluator import run
 from prediff.evaluation.radar import RAIN, radar_task
@@ -182,7 +183,21 @@ def test_each_process_loads_its_models_onto_its_own_device(radar, invoke, monkey
     monkeypatch.setattr(accelerate, "PartialState", lambda **_: second)
     monkeypatch.setattr(candidates, "load_forecaster", load)
     invoke("evaluate", radar, *QUICK, "--sampler", "multistep", "-o", "r.json")
-    assert asked == [{"device": "cuda:1", "sampler": "multistep"}]
+    assert asked == [{"device": "cuda:1", "sampler": "multistep", "sampling_steps": None}]
+
+
+def test_sevir_is_guided_in_its_own_codes(invoke):
+    storm = prediff.simulate_storm(1, shape=(72, 72), frames=13, step_minutes=10, wet_share=0.8)
+    codes = vil.rain_to_vil(storm.values).astype(np.uint8)
+    np.save("event.npy", codes)
+    target = 1.2 * float(codes[6].mean())
+    Path("c.yaml").write_text(f"- {{type: mean_intensity, target: {target}}}")
+    options = ("--protocol", "sevir-lr", "--members", 1, "--constraints", "c.yaml")
+    assert "| default guided" in invoke(
+        "evaluate", "event.npy", "--model", "default", *options, "-o", "r.json"
+    )
+    guided = read("r.json")["models"]["default guided"]
+    assert 255 * guided["mean_error"] + codes[7:].mean() == pytest.approx(target, rel=0.04)
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 12)), min_size=1, max_size=9))
