@@ -6,6 +6,7 @@ Each event is cut around its wettest place, thinned to steps of about 10 minutes
 an hour. The parts:
 
 - counts: probabilities, and guided members, against a large plain ensemble of a small crop.
+  By default every third event is used, with three regions.
 - levels: how often real catchment totals passed the model's 10%, 1% and 0.1% levels.
 - strongest: draws each event's most extreme scenario that is accepted, into strongest.png.
 - time: CPU time against the unguided forecast.
@@ -13,7 +14,6 @@ an hour. The parts:
 """
 
 import argparse
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,6 +33,7 @@ from prediff.nowcast.rollout import Rollout
 from prediff.plots.colours import RAIN, TOTAL
 from prediff.verification import Crps
 from prediff_guidance import Tail
+from prediff_guidance.constraint import LEAST_CHANCE
 
 CATCHMENT, SMALL, MIDDLE, LARGE = 32, 64, 128, 256  # pixels a side
 CHANCES = (1e-2, 1e-3)
@@ -169,6 +170,7 @@ def count_rows(model: prediff.Nowcaster, event: Event, plain: int, regions: int)
 
 
 def counts(model: prediff.Nowcaster, events: list[Event], options: argparse.Namespace) -> None:
+    events = events[:: options.every]
     rows = (row for e in events for row in count_rows(model, e, options.plain, options.regions))
     table = pd.DataFrame(rows)
     print(table.to_string(index=False), end="\n\n")
@@ -236,13 +238,8 @@ def strongest(model: prediff.Nowcaster, events: list[Event], options: argparse.N
     for row, event in zip(panels, events, strict=False):
         radar, minutes = event.crop(MIDDLE)[0], event.minutes
         box = centre_of(radar)
-        wanted = prediff.Total(1e4, region=mask_of(box, radar))
+        wanted = prediff.Total(chance=LEAST_CHANCE, region=mask_of(box, radar))
         try:
-            try:
-                model.forecast(radar, 1, minutes, guidance=wanted, probability=False)
-            except UnmetRequest as error:
-                limit = float(re.findall(r"plausible is (\S+) mm", str(error))[0])
-            wanted = prediff.Total(limit, region=wanted.region)
             found = model.forecast(radar, 4, minutes, guidance=wanted, probability=False)
         except prediff.InputError as error:
             print(f"{event.name}: {error}")
@@ -251,7 +248,7 @@ def strongest(model: prediff.Nowcaster, events: list[Event], options: argparse.N
         guided = found["precip_intensity"].values[0]
         shown = {
             f"{event.name}\nunguided total, {float(found['unguided'][0, 0]):.3g} mm": free.mean(0),
-            f"strongest total, {limit:g} mm": guided.mean(0),
+            f"strongest total, {found['requested'].item():.3g} mm": guided.mean(0),
             "its last lead": guided[-1],
         }
         for axes, (title, image), scale in zip(
@@ -333,9 +330,10 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--plain", type=int, default=5000, help="plain members for each count")
     parser.add_argument(
-        "--regions", type=int, default=1, choices=range(1, 5), help="for each count"
+        "--regions", type=int, default=3, choices=range(1, 5), help="for each count"
     )
-    parser.add_argument("--starts", type=int, default=2, help="start times an event, for levels")
+    parser.add_argument("--every", type=int, default=3, help="count on every Nth event")
+    parser.add_argument("--starts", type=int, default=1, help="start times an event, for levels")
     parser.add_argument("--pictures", type=Path, default=Path(), help="a folder")
     options = parser.parse_args()
     pd.set_option("display.precision", 3, "display.width", 200)

@@ -18,8 +18,9 @@ from prediff_guidance.goal import Goal, Measure, gradient
 from prediff_guidance.solver import Tangent, Trial, solve
 
 PILOT_MEMBERS = range(10_000, 10_004)  # Their gradients give the direction that members share.
-LEAST_AGREEMENT = 0.5  # The mean cosine between those gradients at which that direction will do.
-OWN = 1.0
+# That direction saves a gradient for each member. It will do if the mean cosine between those
+# gradients is at least this, and one standard deviation changes the measure by at most this share.
+LEAST_AGREEMENT, STEEPEST = 0.5, 0.6
 LONGEST_SHIFT = 10.0  # standard deviations, besides the root of the number of goals
 
 
@@ -120,8 +121,8 @@ class NoiseGuide:
         pairs = (pair for values in unguided for pair in zip(self.goals, values, strict=True))
         best = starts
         if not all(goal.met(value, self.tolerance) for goal, value in pairs):
-            shared, agreement = self._shared
-            first = shared if agreement >= LEAST_AGREEMENT else None
+            shared, will_do = self._shared
+            first = shared if will_do else None
             goals = [self.goals] * len(numbers)
             best = solve(goals, starts, attempt, differentiate, self.tolerance, first)
         unmoved = [row for row, trial in enumerate(best) if trial.result is None]
@@ -136,25 +137,21 @@ class NoiseGuide:
         return [goal.measure for goal in self.goals]
 
     @cached_property
-    def _shared(self) -> tuple[Tangent, float]:
-        """The tangent of the average member, and how well single members' gradients agree."""
+    def _shared(self) -> tuple[Tangent, bool]:
+        """The tangent of the average member, and whether single members are close to it."""
         model, count = self.estimator or self.model, len(PILOT_MEMBERS)
         white = model.white(PILOT_MEMBERS)
         values, gradients = model.gradients(self._measures, PILOT_MEMBERS, white)
         summed = unit(gradients).sum(0)
         agreement = (summed.square().sum(-1) - count) / (count * (count - 1))
-        return Tangent.along(unit(summed), gradients.mean(0), values.mean(0)), float(
-            agreement.min()
-        )
+        shared = Tangent.along(unit(summed), gradients.mean(0), values.mean(0))
+        gentle = (shared.slopes.diagonal() <= STEEPEST * np.abs(shared.values)).all()
+        return shared, bool(gentle and agreement.min() >= LEAST_AGREEMENT)
 
     def _tangent(self, values: np.ndarray, gradients: Tensor) -> Tangent:
-        """Halfway between a member's own gradient and the shared one.
-
-        Its own gradient alone would inflate what is peculiar to the member twice as much as
-        conditioning does (to first order), and a member that is dry has none.
-        """
+        """A member's own, with a little of the shared one, since a dry member has no gradient."""
         shared = self._shared[0]
-        own = Tangent.along(unit(OWN * unit(gradients) + shared.directions), gradients, values)
+        own = Tangent.along(unit(unit(gradients) + 0.25 * shared.directions), gradients, values)
         dry = np.abs(own.slopes).sum(1) == 0
         slopes = np.where(dry[:, None], shared.slopes, own.slopes)
         return Tangent(np.where(dry, shared.values, values), own.directions, slopes)

@@ -3,14 +3,15 @@
 Along any direction u of the white noise, the position t = u.w is a standard normal that is
 independent of the rest. So each member is a line of members, with known probabilities along it.
 
-1. Choose u as the mean gradient of the measure among extreme members.
+1. Choose u as the mean gradient of the measure among extreme members. If their gradients fall
+   into groups, as for two storms that could each bring the rain, each group gives a u.
 2. Try each of many members at one place on its line. That tells which lines are wet ones, and so
    ranks every point of every line by how extreme it should be.
 3. Cut that ranking into strata of known probability, finest near the level asked for, and make one
    member from each.
 
-The last step is stratified sampling, so a poor direction or ranking widens the interval, but does
-not bias the estimate. The measure need not rise along the line.
+The last step is stratified sampling, so a poor direction or ranking makes the estimate noisy, but
+does not bias it.
 """
 
 from collections.abc import Sequence
@@ -23,11 +24,13 @@ import torch
 from torch import Tensor
 
 from prediff_guidance.goal import Measure
-from prediff_guidance.noise import PILOT_MEMBERS, OneStep, unit
+from prediff_guidance.noise import OneStep, unit
 from prediff_guidance.tail import Tail
 
 FIRST_LINE = 20_000  # Members from this number on are tried, which no ensemble has.
-SCOUTS, GRADIENTS, LINES_AT_ONCE, MOST_LINES, STRATA = 24, 10, 32, 128, 72
+PROBES = range(FIRST_LINE - 6, FIRST_LINE)
+SCOUTS, GRADIENTS = 24, 10  # With the probes, 16 directions: each gets two of 32 lines.
+LINES_AT_ONCE, MOST_LINES, STRATA = 32, 128, 72
 ENOUGH = 0.12  # No more lines are tried once their relative standard error is this small.
 PROBE_POSITION = 4.7  # passed by about one member in a million
 POSITIONS = np.arange(-4.5, 9, 0.02)
@@ -39,20 +42,19 @@ _quantile = np.vectorize(NormalDist().inv_cdf, otypes=[float])
 class _Lines:
     """Members that were each tried once. A point's score is its position plus its line's bonus."""
 
-    numbers: range
     values: np.ndarray
     scores: np.ndarray
     bonuses: np.ndarray
 
     @classmethod
-    def ranked(cls, numbers: range, positions: np.ndarray, values: np.ndarray) -> "_Lines":
+    def ranked(cls, positions: np.ndarray, values: np.ndarray) -> "_Lines":
         """Only the order of the values is used, so the measure's scale and skew do not matter."""
         ordered = np.sort(values)
         ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / 2
         normal, offsets = _quantile(ranks / len(values)), positions - positions.mean()
         slope = max(normal @ offsets / (offsets @ offsets), 0.25)
         scores = positions.mean() + normal / slope
-        return cls(numbers, values, scores, scores - positions)
+        return cls(values, scores, scores - positions)
 
     def crossings(self, level: float | None, chance: float | None) -> np.ndarray:
         """Where each line should reach a level, or the level that has a chance."""
@@ -87,46 +89,44 @@ class RareEvents:
     def tail(self, *, level: float | None = None, chance: float | None = None) -> Tail:
         """A weighted sample that is most exact near a `level`, or near the level of a `chance`."""
         level = None if level is None else self.sign * level
-        direction, centre = self._aimed(level, chance)
-        positions, values = np.empty(0), np.empty(0)
+        directions, centre = self._aimed(level, chance)
+        tried, values = np.empty(0), np.empty(0)
         for count in range(LINES_AT_ONCE, MOST_LINES + 1, LINES_AT_ONCE):
             numbers = range(FIRST_LINE + SCOUTS, FIRST_LINE + SCOUTS + count)
             new = centre + 0.7 * _normal_quantiles(LINES_AT_ONCE)
-            positions = np.append(positions, new)
-            values = np.append(values, self._values(numbers[-LINES_AT_ONCE:], direction, new))
-            lines = _Lines.ranked(numbers, positions, values)
+            tried = np.append(tried, new)
+            values = np.append(values, self._run(numbers[-LINES_AT_ONCE:], directions, new)[0])
+            lines = _Lines.ranked(tried, values)
             shares = _above(lines.crossings(level, chance)) + 1e-12
             if shares.std() / shares.mean() / count**0.5 < ENOUGH:
                 break
         sources, positions, weights = self._strata(lines, shares.mean())
-        values = self._values([numbers[source] for source in sources], direction, positions)
-        return Tail(self.sign * values, weights, sources, len(numbers), self.sign)
+        values, claims = self._run([numbers[line] for line in sources], directions, positions)
+        return Tail(self.sign * values, weights * claims, sources, len(numbers), self.sign)
 
     def reaches(self, level: float) -> bool:
         """A quick test, true only if the level's probability is about one in a million or more."""
-        at = np.array([PROBE_POSITION])
-        found = (self._values([number], self._direction, at)[0] for number in PILOT_MEMBERS)
+        direction, at = unit(self._gradients.sum(0, keepdim=True)), np.array([PROBE_POSITION])
+        found = (self._run([number], direction, at)[0] for number in PROBES)
         return any(value >= self.sign * level for value in found)
 
     @cached_property
-    def _direction(self) -> Tensor:
-        """The mean gradient of ordinary members."""
-        return self._summed_gradients(PILOT_MEMBERS, self.model.white(PILOT_MEMBERS))
+    def _gradients(self) -> Tensor:
+        """Those of some ordinary members."""
+        return self._unit_gradients(PROBES, self.model.white(PROBES))
 
     def _aimed(self, level: float | None, chance: float | None) -> tuple[Tensor, float]:
-        """The mean gradient of members at the level, and the position where most reach it."""
-        numbers = range(FIRST_LINE, FIRST_LINE + SCOUTS)
+        """The directions of members at the level, and the position where most lines reach it."""
+        numbers, first = range(FIRST_LINE, FIRST_LINE + SCOUTS), _grouped(self._gradients)
         middle = 2.8 if chance is None else -float(_quantile(chance))
         positions = middle + 1.3 * _normal_quantiles(SCOUTS)
-        lines = _Lines.ranked(numbers, positions, self._values(numbers, self._direction, positions))
+        lines = _Lines.ranked(positions, self._run(numbers, first, positions)[0])
         crossings = lines.crossings(level, chance).clip(-2, 7)
-        first = np.argsort(crossings, kind="stable")[:GRADIENTS]
-        chosen = [numbers[index] for index in first]
-        white = self._placed(chosen, self._direction, crossings[first])
-        direction = self._summed_gradients(chosen, white) + 0.3 * self._direction
-        if not direction.any():  # Any direction gives a right answer.
-            direction = torch.ones_like(direction)
-        return unit(direction), float(np.average(crossings, weights=_above(crossings)))
+        best = np.argsort(crossings, kind="stable")[:GRADIENTS]
+        chosen = [numbers[index] for index in best]
+        found = self._unit_gradients(chosen, self._placed(chosen, first, crossings[best]))
+        directions = _grouped(torch.cat([found, 0.6 * self._gradients]))
+        return directions, float(np.average(crossings, weights=_above(crossings)))
 
     def _strata(self, lines: _Lines, chance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The line, position and weight of one draw from each stratum."""
@@ -145,23 +145,42 @@ class RareEvents:
         )
         return sources[drawn], POSITIONS[places[drawn]], np.diff(edges)
 
-    def _placed(self, numbers: Sequence[int], direction: Tensor, positions: np.ndarray) -> Tensor:
-        """The members' white noise, moved along their lines to the given positions."""
-        white = self.model.white(numbers)
-        return white.addr(white.new_tensor(positions) - white @ direction, direction)
+    def _placed(self, numbers: Sequence[int], directions: Tensor, at: np.ndarray) -> Tensor:
+        """The members' white noise, moved along their lines. They take the directions in turn."""
+        white, own = self.model.white(numbers), directions[[n % len(directions) for n in numbers]]
+        return white.addcmul(own, (white.new_tensor(at) - (white * own).sum(1))[:, None])
 
-    def _values(self, numbers: Sequence[int], direction: Tensor, at: np.ndarray) -> np.ndarray:
-        """Signed so that higher is more extreme."""
-        values = [
-            self.model.values([self.measure], some, self._placed(some, direction, at[batch]))
-            for batch in self.model.batches(len(numbers))
-            for some in [numbers[batch]]
-        ]
-        return self.sign * np.concatenate(values)[:, 0]
+    def _run(
+        self, numbers: Sequence[int], directions: Tensor, at: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The values of points on lines, signed so that higher is more extreme, and their claims.
 
-    def _summed_gradients(self, numbers: Sequence[int], white: Tensor) -> Tensor:
-        gradients = self.model.gradients([self.measure], numbers, white)[1]
-        return self.sign * unit(unit(gradients[:, 0]).sum(0))
+        Lines of every direction could reach the same point. It counts for the directions along
+        which it lies furthest out, by claims that average 1 over the directions.
+        """
+        values, claims = [], []
+        for batch in self.model.batches(len(numbers)):
+            white = self._placed(numbers[batch], directions, at[batch])
+            values.append(self.model.values([self.measure], numbers[batch], white)[:, 0])
+            far = white @ directions.T
+            shares = (far * (1.5 * far.amax(1, keepdim=True) - 1.5).relu()).softmax(1).tolist()
+            pairs = zip(numbers[batch], shares, strict=True)
+            claims += [len(directions) * share[number % len(directions)] for number, share in pairs]
+        return self.sign * np.concatenate(values), np.array(claims)
+
+    def _unit_gradients(self, numbers: Sequence[int], white: Tensor) -> Tensor:
+        return self.sign * unit(self.model.gradients([self.measure], numbers, white)[1][:, 0])
+
+
+def _grouped(gradients: Tensor) -> Tensor:
+    """For each gradient, the mean direction of those that are like it, found by mean shift."""
+    mean = gradients.sum(0)
+    if not mean.any():  # Any direction gives a right answer.
+        return unit(torch.ones_like(gradients))
+    directions = unit(unit(gradients) + 0.1 * unit(mean))
+    for _ in range(2):
+        directions = unit((directions @ gradients.T).relu().pow(4) @ gradients)
+    return directions
 
 
 def _above(positions: np.ndarray) -> np.ndarray:
@@ -170,4 +189,5 @@ def _above(positions: np.ndarray) -> np.ndarray:
 
 
 def _normal_quantiles(count: int) -> np.ndarray:
-    return _quantile((np.arange(count) + 0.5) / count)
+    """In a mixed order, so that no direction has only near or only far positions."""
+    return np.random.default_rng(0).permutation(_quantile((np.arange(count) + 0.5) / count))
