@@ -16,7 +16,6 @@ does not bias it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -106,18 +105,19 @@ class RareEvents:
 
     def reaches(self, level: float) -> bool:
         """A quick test, true only if the level's probability is about one in a million or more."""
-        direction, at = unit(self._gradients.sum(0, keepdim=True)), np.array([PROBE_POSITION])
-        found = (self._run([number], direction, at)[0] for number in PROBES)
-        return any(value >= self.sign * level for value in found)
-
-    @cached_property
-    def _gradients(self) -> Tensor:
-        """Those of some ordinary members."""
-        return self._unit_gradients(PROBES, self.model.white(PROBES))
+        summed, at = None, np.array([PROBE_POSITION])
+        for number in PROBES:
+            found = self._unit_gradients([number], self.model.white([number]))
+            summed = found if summed is None else summed + found
+            # The next member is tried, as a line must not depend on its own member's noise.
+            if self._run([number + 1], unit(summed), at)[0][0] >= self.sign * level:
+                return True
+        return False
 
     def _aimed(self, level: float | None, chance: float | None) -> tuple[Tensor, float]:
         """The directions of members at the level, and the position where most lines reach it."""
-        numbers, first = range(FIRST_LINE, FIRST_LINE + SCOUTS), _grouped(self._gradients)
+        ordinary = self._unit_gradients(PROBES, self.model.white(PROBES))
+        numbers, first = range(FIRST_LINE, FIRST_LINE + SCOUTS), _grouped(ordinary)
         middle = 2.8 if chance is None else -float(_quantile(chance))
         positions = middle + 1.3 * _normal_quantiles(SCOUTS)
         lines = _Lines.ranked(positions, self._run(numbers, first, positions)[0])
@@ -125,7 +125,7 @@ class RareEvents:
         best = np.argsort(crossings, kind="stable")[:GRADIENTS]
         chosen = [numbers[index] for index in best]
         found = self._unit_gradients(chosen, self._placed(chosen, first, crossings[best]))
-        directions = _grouped(torch.cat([found, 0.6 * self._gradients]))
+        directions = _grouped(torch.cat([found, 0.6 * ordinary]))
         return directions, float(np.average(crossings, weights=_above(crossings)))
 
     def _strata(self, lines: _Lines, chance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -79,6 +79,7 @@ def scenario(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     sampler: options.Sampler = None,
+    sampling_steps: options.SamplingSteps = None,
     overwrite: options.Overwrite = False,
     *,
     reading: dict[str, Any],
@@ -110,7 +111,12 @@ def scenario(
     wanted = _constraints(constraints, measure or by_default, goal, region)
     check_request_size(split_requests(wanted, vil), open_grid(inputs, at=at, **reading), inputs[0])
     nowcaster = Nowcaster.from_pretrained(
-        model, device=device, precision=precision, sampler=sampler, batch_size=batch_size
+        model,
+        device=device,
+        precision=precision,
+        sampler=sampler,
+        sampling_steps=sampling_steps,
+        batch_size=batch_size,
     )
     radar = options.open_context(nowcaster, inputs, max_age, at=at, **reading)
     output = options.with_time(output, radar)
