@@ -17,7 +17,7 @@ from prediff.errors import InputError
 from prediff.io.readers.files import Paths, existing_paths
 
 
-class Windows(Dataset[Window]):
+class WindowDataset(Dataset[Window]):
     """Random windows with rain in them. Window `k` depends on the seed and `k` alone.
 
     Windows differ in size and length, so give a DataLoader `batch_size=None`.
@@ -95,7 +95,7 @@ class Windows(Dataset[Window]):
         return (self[index] for index in range(self.length))
 
 
-class RadarWindows(Windows):
+class RadarWindows(WindowDataset):
     """Windows of any radar files that `prediff.open_radar` reads.
 
     Args:
@@ -104,7 +104,7 @@ class RadarWindows(Windows):
         validation_dates: Days to hold out; their windows are `self.validation`.
         validation_share: The share of days to hold out if the files have none of those.
         reading: Options of `open_radar`, such as `{"units": "dBZ"}`.
-        options: Those of `Windows`: pixels, augmentation, seed, length and cache_gb.
+        options: Those of `WindowDataset`: pixels, augmentation, seed, length and cache_gb.
 
     Example:
         `for window in DataLoader(RadarWindows("radar/"), batch_size=None, num_workers=2): ...`
@@ -125,13 +125,13 @@ class RadarWindows(Windows):
         super().__init__(splits, context_frames=context_frames, **options)
 
 
-class SevirWindows(Windows):
+class SevirWindows(WindowDataset):
     """Windows of SEVIR's published training split as rain rates; `self.validation` has its other.
 
     Args:
         paths: Folders with `CATALOG.csv` and `data/`.
         protocol: "sevir" or "sevir-lr".
-        options: Those of `Windows`. The context is by default the protocol's, with only turns.
+        options: Those of `WindowDataset`. The context is by default the protocol's, with only turns.
 
     Example:
         `SevirWindows("sevir/", "sevir-lr")[0].past.shape` is `(7, 128, 128)`.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from prediff.data.archive import Split
-from prediff.data.datasets import RadarWindows, SevirWindows, Windows
+from prediff.data.datasets import RadarWindows, SevirWindows, WindowDataset
 from prediff.errors import InputError
 from prediff.io.readers.files import Paths
 from prediff.models.base import Model
@@ -23,7 +23,7 @@ FINGERPRINT_RUNS = 24
 
 def open_windows(
     recipe: Recipe, paths: Paths, context_frames: int, reading: dict[str, Any]
-) -> Windows:
+) -> WindowDataset:
     """The training windows. Radar is split by date, and SEVIR has its published split."""
     data = recipe.data
     options: dict[str, Any] = {
@@ -35,7 +35,7 @@ def open_windows(
     if data.protocol != "radar":
         if reading:
             raise InputError(f"{next(iter(reading))}: is for radar files, not for {data.protocol}")
-        windows: Windows = SevirWindows(paths, data.protocol, **options)
+        windows: WindowDataset = SevirWindows(paths, data.protocol, **options)
     else:
         windows = RadarWindows(
             paths,
@@ -51,7 +51,7 @@ def open_windows(
     return windows
 
 
-def describe_data(windows: Windows, base: dict[str, Any]) -> dict[str, Any]:
+def describe_data(windows: WindowDataset, base: dict[str, Any]) -> dict[str, Any]:
     """The dates and credits of what was trained on, with those in a base model's record."""
     credits = [*base.get("data", ())] + [
         run.series.source_at(position).credit
@@ -66,7 +66,7 @@ def describe_data(windows: Windows, base: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def fingerprint(windows: Windows) -> dict[str, Any]:
+def fingerprint(windows: WindowDataset) -> dict[str, Any]:
     """Tells data apart wherever its files lie: by all times and grids, and by some frames' rain."""
     windows[0]  # Data without rain is refused here, before anything is written.
     labelled = [
@@ -90,7 +90,7 @@ def fingerprint(windows: Windows) -> dict[str, Any]:
     }
 
 
-def fit_novelty(model: Model, windows: Windows, recipe: Recipe) -> None:
+def fit_novelty(model: Model, windows: WindowDataset, recipe: Recipe) -> None:
     """The detector's limit comes from holding out each producer, or else each third of the runs."""
     rng, runs = np.random.default_rng(recipe.seed), windows.split.runs
     producers = sorted({run.producer for run in runs})

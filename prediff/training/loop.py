@@ -17,7 +17,7 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
-from prediff.data.datasets import Windows
+from prediff.data.datasets import WindowDataset
 from prediff.errors import InputError
 from prediff.hardware import seeded, uses_bfloat16
 from prediff.models.base import Model
@@ -58,7 +58,7 @@ class StageTrainer:
         stage: Stage,
         model: Model,
         recipe: Recipe,
-        windows: Windows,
+        windows: WindowDataset,
         accelerator: Accelerator,
         minutes: float,
         rate_factor: float,

@@ -13,7 +13,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from prediff.atomic import atomic_write
-from prediff.data.datasets import Windows
+from prediff.data.datasets import WindowDataset
 from prediff.data.sevir.archive import south_up_grid
 from prediff.data.windows import Window
 from prediff.errors import InputError
@@ -37,7 +37,7 @@ class Monitor:
     """
 
     def __init__(
-        self, accelerator: Accelerator, folder: Path, model: Model, windows: Windows
+        self, accelerator: Accelerator, folder: Path, model: Model, windows: WindowDataset
     ) -> None:
         self.accelerator, self.folder, self.model = accelerator, folder, model
         self.windows = windows.validation if windows.validation.split.runs else windows

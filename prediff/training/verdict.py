@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prediff.data.datasets import Windows
+from prediff.data.datasets import WindowDataset
 from prediff.errors import InputError
 from prediff.evaluation.api import evaluate
 from prediff.io.readers.files import Paths
@@ -18,7 +18,7 @@ MEMBERS = 8
 
 
 def held_out_crps(
-    model: Model, data: DataConfig, paths: Paths, windows: Windows, reading: dict[str, Any]
+    model: Model, data: DataConfig, paths: Paths, windows: WindowDataset, reading: dict[str, Any]
 ) -> dict[str, float] | None:
     """The `crps` and its count of `windows`, or None if nothing can be scored."""
     runs = windows.validation.split.runs

@@ -1,5 +1,6 @@
 from datetime import date
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,9 +10,10 @@ from torch.utils.data import DataLoader
 
 import prediff
 from prediff.data import windows as drawing
-from prediff.data.datasets import RadarWindows
+from prediff.data.datasets import RadarWindows, SevirWindows
 from prediff.data.frames import FrameCache
 from prediff.data.pool import pool_at
+from prediff.data.sevir.vil import rain_to_vil
 from prediff.geometry.lagrangian import despeckle
 from prediff.io.series import open_series
 
@@ -93,3 +95,18 @@ def test_the_pool_fills_and_then_moves_on_at_its_rate(size, stay, step):
     full, later = pool_at(step + 300, size, stay), pool_at(step + 1300, size, stay)
     assert len(full) == size
     assert later.start - full.start == pytest.approx(1000 / stay, abs=1)
+
+
+def test_sevir_windows_are_the_published_ones_as_rain(tmp_path):
+    codes = np.random.default_rng(0).integers(0, 255, (2, 12, 12, 49), np.uint8)
+    (tmp_path / "data").mkdir()
+    with h5py.File(tmp_path / "data/a.h5", "w") as file:
+        file["vil"] = codes
+    rows = ["S1,a.h5,0,vil,2018-05-01 12:00:00,0", "S2,a.h5,1,vil,2019-03-01 12:00:00,0"]
+    header = "id,file_name,file_index,img_type,time_utc,pct_missing"
+    (tmp_path / "CATALOG.csv").write_text("\n".join([header, *rows]))
+    windows = SevirWindows(tmp_path, augmentation=None)
+    for event, window in zip(codes, (windows[0], windows.validation[0]), strict=True):
+        drawn = np.rint(rain_to_vil(frames(window))).transpose(1, 2, 0)
+        assert len(window.past) == 13
+        assert any(np.array_equal(drawn, event[..., first : first + 25]) for first in (0, 12, 24))

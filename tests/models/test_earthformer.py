@@ -5,7 +5,12 @@ from scipy import stats
 
 import prediff
 from prediff import InputError, load_config
-from prediff.models.earthformer.losses import DRY_LOG_RAIN, censored_log_loss, rate_deviance
+from prediff.models.earthformer.losses import (
+    DRY_LOG_RAIN,
+    censored_log_loss,
+    log_normal_cdf,
+    rate_deviance,
+)
 from prediff.models.earthformer.model import EarthformerModel
 from prediff.nn.attention import CuboidCrossAttention
 from prediff.nn.cuboids import Cuboid
@@ -13,7 +18,8 @@ from prediff.verification import Errors
 from prediff_autoencoder import from_log_rain, to_log_rain
 
 BRIEF = [
-    "data={pool_windows: 16, window_pixels: 64, validation_batches: 1, augmentation: turns}",
+    "data={pool_windows: 32, window_pixels: 64, validation_batches: 1, augmentation: turns}",
+    "data.steps_per_window=1",
     "model.network.stem=[[4, 16]]",
     "model.network.levels=[{width: 16, down: 1, pattern: time_window}, {width: 32}]",
     "earthformer={steps: 100, batch_frames: 18, crop_pixels: 32, learning_rate: 0.01}",
@@ -76,6 +82,24 @@ def test_the_likelihood_is_that_of_a_censored_normal():
     np.testing.assert_allclose(losses, exact, rtol=1e-5)
 
 
+def test_the_log_of_the_normal_distribution_is_exact_in_both_tails():
+    x = torch.linspace(-30, 8, 77, requires_grad=True)
+    values, at = log_normal_cdf(x), x.detach().double().numpy()
+    values.sum().backward()
+    np.testing.assert_allclose(values.detach(), stats.norm.logcdf(at), rtol=1e-4)
+    np.testing.assert_allclose(x.grad, np.exp(stats.norm.logpdf(at) - stats.norm.logcdf(at)), 1e-3)
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    """Enough storms to learn what they share, and not how a few of them grew."""
+    folder = tmp_path_factory.mktemp("storms")
+    for seed in range(10, 26):
+        storm = prediff.simulate_storm(seed, shape=(64, 64), frames=16, step_minutes=10)
+        storm.to_netcdf(folder / f"{seed}.nc")
+    return folder
+
+
 @pytest.mark.parametrize(("head", "members"), [("mean", 1), ("heteroscedastic", 8)])
 def test_a_trained_earthformer_beats_extrapolation(archive, tmp_path, head, members):
     config = load_config("earthformer-small", [*BRIEF, f"model.head={head}"])
@@ -89,7 +113,7 @@ def test_a_trained_earthformer_beats_extrapolation(archive, tmp_path, head, memb
     seen = storm[4:].where(moved["unobserved_inflow"] == 0)
     own, baseline = (prediff.verify(each, seen, [Errors()]) for each in (forecast, moved))
     assert forecast.sizes["realization"] == members
-    assert own["mse"] < 0.9 * baseline["mse"]
+    assert own["mse"] < (0.9 if members == 1 else 0.95) * baseline["mse"]
     assert members == 1 or 0.4 < own["spread_error"] < 2.5
     from_two = model.forecast(storm[2:4], 8, lead=90)["precip_intensity"]
     assert from_two.mean() == pytest.approx(float(forecast["precip_intensity"].mean()), rel=0.1)

@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
 
+import cv2
 import h5py
 import numpy as np
 import xarray as xr
@@ -22,10 +23,13 @@ from prediff.io.series import Series
 logger = logging.getLogger(__name__)
 FULL_FRAMES, LOW_RESOLUTION_FRAMES = 49, 25
 CREDIT = {"source": "SEVIR, MIT Lincoln Laboratory", "license": "no restrictions on use"}
+RATES = vil.vil_to_rain(vil.decode(np.arange(256)))  # of each code
 
 
 @dataclass(frozen=True)
 class Layout:
+    """A protocol's windows: `context` and `leads` frames from each of an event's `starts`."""
+
     context: int
     leads: int
     starts: tuple[int, ...]
@@ -48,6 +52,7 @@ class SevirArchive:
         self.listed = read_catalog(catalog, split)
         self.events: list[CatalogEvent] = []
         self.absent_files: list[str] = []
+        self._read_latest = lru_cache(1)(self.read)  # Drawing a window reads its event thrice.
         self._shapes: dict[str, tuple[int, ...]] = {}
         for name, events in groupby(self.listed, lambda event: event.file_name):
             if self._path(name).is_file():
@@ -77,7 +82,8 @@ class SevirArchive:
 
     def _source(self, event: CatalogEvent) -> Source:
         def read(indices: Sequence[int], region: Region) -> np.ndarray:
-            return vil.vil_to_rain(vil.decode(self.read(event)[(list(indices), *region)]))
+            codes = self._read_latest(event)[(list(indices), *region)]
+            return cv2.LUT(codes.reshape(-1, codes.shape[-1]), RATES).reshape(codes.shape)
 
         shape = self._shapes[event.file_name]
         rows, columns = (size // (3 if self._reduces(shape) else 1) for size in shape[:2])
