@@ -80,9 +80,14 @@ def referee(
 
         board, limits = output or contest / "leaderboard.html", Limits(time_limit, memory_limit)
         check_output(board, "leaderboard", overwrite=overwrite)
-        settings = {"lead": lead, "starts": starts, "limit": limit, "secret_seed": secret_seed}
+        chosen = reading | {
+            "lead": lead,
+            "starts": starts,
+            "limit": limit,
+            "secret_seed": secret_seed,
+        }
         tasks = {
-            name: open_task(data, protocol, windows="disjoint", **settings, **reading)
+            name: open_task(data, protocol, windows="disjoint", **chosen)
             for name, data in map(_named_data, task or [DEFAULT_TASK])
         }
         Referee(queue, tasks, board, Scoring(members, seed), limits, overwrite).work(watch)
@@ -95,4 +100,4 @@ def referee(
 def _named_data(text: str) -> tuple[str, str]:
     """A task without a name takes that of its folder."""
     name, _, data = text.partition("=")
-    return (name, data) if data else (Path(text).resolve().name, text)
+    return (name, data) if data and not Path(text).exists() else (Path(text).resolve().name, text)

@@ -74,7 +74,7 @@ def as_array(answer: Any, name: str) -> np.ndarray:
         answer = answer.detach().float().cpu().numpy()
     try:
         if np.ma.isMaskedArray(answer):
-            return answer.astype(np.float32).filled(np.nan)
+            return np.ma.filled(answer.astype(np.float32), np.nan)
         return np.asarray(answer, np.float32)
     except (TypeError, ValueError) as error:
         raise InvalidForecast(

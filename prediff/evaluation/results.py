@@ -92,7 +92,8 @@ def compile_results(
     if not scored.events:
         raise InputError("every window lacks a context frame or all of its truth")
 
-    models, resampled, weights = {}, {}, event_weights(len(scored.events))
+    models: dict[str, dict[str, Any]] = {}
+    resampled, weights = {}, event_weights(len(scored.events))
     for candidate in candidates:
         merged = _merge(scored, candidate, read, scoring)
         resampled[candidate.name] = merged.weighted(weights)
@@ -127,9 +128,7 @@ def _merge(
 ) -> _Merged:
     members = int(read(candidate, task.window_ids[0])["members"])
     total, part = (Tally(scoring.scores(task), members, len(task.lead_minutes)) for _ in range(2))
-    video = scoring.features and FrechetVideoDistance(
-        scoring.features.network, sync_on_compute=False
-    )
+    video = FrechetVideoDistance(scoring.features.network) if scoring.features else None
     merged = _Merged(total, video, task.events)
     for event in task.events:
         part.reset()

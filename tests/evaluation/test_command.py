@@ -76,6 +76,13 @@ def test_the_heading_counts_and_names_only_what_was_scored(radar, invoke):
     assert not any(read("r.json")["models"]["persistence"]["intervals"].values())
 
 
+def test_a_damaged_file_is_named_and_the_rest_is_scored(radar, invoke, caplog):
+    Path("cut.nc").write_bytes((radar / "storm0.nc").read_bytes()[:3000])
+    printed = invoke("evaluate", "cut.nc", radar / "storm1.nc", *QUICK, "-o", "r.json")
+    assert "on storm1.nc: 1 window of 1 event" in printed
+    assert "cut.nc" in caplog.text
+
+
 def test_only_results_are_replaced_unless_asked(radar, invoke):
     Path("basins.json").write_text(text := '{"type": "FeatureCollection", "features": []}')
     for name in ("page.html", "gauges.csv"):
