@@ -1,5 +1,6 @@
 """From what a user names to the windows that are scored."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import fields
 from datetime import date
@@ -22,6 +23,7 @@ from prediff.io.readers.source import ReadOptions
 from prediff.nowcast.forecaster import MAX_LEAD_MINUTES
 from prediff.settings import suggestion
 
+logger = logging.getLogger(__name__)
 Protocol = Literal["radar", "sevir", "sevir-lr"]
 Windows = Literal["all", "disjoint"]
 Date = str | date | np.datetime64
@@ -61,7 +63,11 @@ def open_task(
         task = task.only([span.id for span in task.spans if task.dated and span.dates <= days])
         if not task.events:
             raise InputError(f"{inputs[0]}: has no window on the given dates")
-    return (task.disjoint() if windows == "disjoint" else task).limited(limit)
+    chosen = task.disjoint() if windows == "disjoint" else task
+    if chosen is not task:
+        counts = len(chosen.spans), len(task.spans)
+        logger.info("using the %d of %d windows whose contexts reveal no other's truth", *counts)
+    return chosen.limited(limit)
 
 
 def check_whole_number(name: str, value: Any, least: int, most: float = np.inf) -> None:
