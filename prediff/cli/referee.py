@@ -80,7 +80,7 @@ def referee(
 
         board, limits = output or contest / "leaderboard.html", Limits(time_limit, memory_limit)
         check_output(board, "leaderboard", overwrite=overwrite)
-        chosen = reading | {
+        chosen: dict[str, Any] = reading | {
             "lead": lead,
             "starts": starts,
             "limit": limit,

@@ -28,7 +28,9 @@ class _ManyObserved(TyperCommand):
 @app.command(cls=_ManyObserved)
 @reads_radar
 def verify(
-    forecasts: Annotated[list[Path], Argument(help="Files of prediff nowcast.")],
+    forecasts: Annotated[
+        list[Path], Argument(help="Files of prediff nowcast, or folders of them.")
+    ],
     observed: Annotated[list[Path], Option(help="Radar files or folders, one or more.")],
     output: Annotated[Path, Option("--output", "-o", help="The JSON file to write.")],
     overwrite: options.Overwrite = False,

@@ -13,9 +13,10 @@ import xarray as xr
 from prediff.errors import InputError, NoFrames
 from prediff.geometry.grid import Grid
 from prediff.geometry.subgrid import on_pixels_of
+from prediff.io.destination import kind_of
 from prediff.io.forecast_file import open_forecast
 from prediff.io.outages import find_outages
-from prediff.io.readers.files import Paths, existing_paths
+from prediff.io.readers.files import Paths, existing_paths, is_zarr
 from prediff.io.readers.source import reading as reading_of
 from prediff.io.series import open_between
 from prediff.io.times import JITTER, MINUTE, time_step
@@ -42,7 +43,8 @@ def verify_forecasts(
     Radar that an outage left at zero counts as not observed.
 
     Args:
-        forecasts: Files of `prediff nowcast`, or forecasts in memory, with equally many members.
+        forecasts: Files of `prediff nowcast`, folders of them, or forecasts in memory. All must
+            have equally many members.
         observed: Radar files or folders, or frames as from `open_radar`.
         scores: As for `EnsembleMetric`; by default `all_scores()`.
         reading: The options of `open_radar`, for files.
@@ -60,9 +62,7 @@ def verify_forecasts(
         report = verify_forecasts("forecast.nc", "radar/")
         report["crps"] / report["persistence"]["crps"]
     """
-    single = isinstance(forecasts, str | PathLike | xr.Dataset | xr.DataArray)
-    given: Any = [forecasts] if single else forecasts
-    distinct = {id(f) if isinstance(f, xr.Dataset) else _resolved(f): f for f in given}.values()
+    distinct = _distinct(forecasts)
     if not isinstance(observed, xr.DataArray | xr.Dataset):
         observed = existing_paths(observed)
     headers = [(name, *_layout(name, rain)) for name, rain in _opened(distinct)]
@@ -134,10 +134,23 @@ def rows_by_lead(report: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _resolved(forecast: Any) -> Any:
-    if not isinstance(forecast, str | PathLike):
-        raise InputError(f"a forecast must be a file or a Dataset, not {type(forecast).__name__}")
-    return existing_paths(forecast)[0].resolve()
+def _distinct(forecasts: Any) -> list[Forecast]:
+    """Each forecast once, with a folder standing for the forecasts in it."""
+    single = isinstance(forecasts, str | xr.Dataset | xr.DataArray)
+    found: dict[object, Forecast] = {}
+    for each in [forecasts] if single or not isinstance(forecasts, Iterable) else forecasts:
+        if isinstance(each, xr.Dataset):
+            found[id(each)] = each
+            continue
+        if not isinstance(each, str | PathLike):
+            raise InputError(f"a forecast must be a file or a Dataset, not {type(each).__name__}")
+        files = existing_paths(each)
+        if files[0].is_dir() and not is_zarr(files[0]):
+            files = [path for path in sorted(files[0].iterdir()) if kind_of(path) == "forecast"]
+            if not files:
+                raise InputError(f"{each}: holds no file of prediff nowcast")
+        found |= {path.resolve(): path for path in files}
+    return list(found.values())
 
 
 def _opened(forecasts: Iterable[Forecast]) -> Iterator[tuple[str, xr.DataArray]]:

@@ -95,7 +95,7 @@ def test_ten_entries_get_the_right_statuses_and_board(invoke, monkeypatch):
     for file in (path for path in Path("contest").rglob("*") if path.is_file()):
         assert SECRET.encode() not in file.read_bytes()
     assert not any(entry.scores["maps"] for entry in board.entries)
-    assert not [p for p in psutil.Process().children() if "common_task" in " ".join(p.cmdline())]
+    assert "common_task" not in str([p.as_dict(["cmdline"]) for p in psutil.Process().children()])
 
 
 def test_a_killed_referee_leaves_no_process_and_the_next_carries_on(radar, invoke, tmp_path):

@@ -99,7 +99,7 @@ def test_the_command_scores_the_leads_so_far_beside_persistence(radar, forecasts
     for key, value in verify(forecasts[0].isel(time=slice(3)), radar).items():
         np.testing.assert_allclose(np.array(one[key], float), value, rtol=1e-6)
 
-    both = report(*saved, "--observed", str(tmp_path))
+    both = report(saved[0], str(tmp_path), "--observed", str(tmp_path))
     errors = {"forecast": [], "persistence": []}
     for forecast, start in zip(forecasts, (3, 4), strict=True):
         truth = radar.values[start + 1 : 7]
