@@ -17,7 +17,10 @@ from benchmark_speed import median_seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 import prediff
+from prediff.geometry.lagrangian import LagrangianFrame
+from prediff.geometry.motion import Motion
 from prediff.hardware import choose_device, has_fast_bfloat16, keep_freed_memory
+from prediff.models.flow.conditioning import observe
 from prediff.models.folder import load_model
 from prediff.models.registry import model_family
 from prediff.models.stages import Schedule
@@ -33,8 +36,9 @@ def evaluation(model: torch.nn.Module, device: torch.device) -> tuple[torch.nn.M
     if model.kind == "prediff":
         inputs = draw(1, 6, 16, 16, 64), draw(1), draw(1, 7, 16, 16, 64)
         return model.denoiser, partial(model.denoiser, *inputs)
-    shapes = ((13, 8), (13, 1), (12, GROUND_CHANNELS), (1, SURROUNDING_CHANNELS))
-    observed = Observations(*(draw(1, t, 96, 96, c) for t, c in shapes), 5 + draw(1), 1 + draw(1))
+    past = prediff.simulate_storm(shape=(384, 384), frames=13).values
+    frame = LagrangianFrame(Motion.still((384, 384)), (0, 0), (384, 384))
+    observed = observe(model.autoencoder, past, frame, 12, 5, 1)
     network, noisy = model.denoiser, draw(1, 12, 96, 96, 8)
     return network, lambda: network(noisy, draw(1), network.context(observed))
 
@@ -70,7 +74,8 @@ def step(name: str, folder: Path) -> None:
     )
     stages = [f.name for f in fields(config) if isinstance(getattr(config, f.name), Schedule)]
     changes = [f"{stage}={{steps: 1, batch_frames: 1}}" for stage in stages]
-    changes += ["data={protocol: radar, pool_windows: 1, workers: 0}", "gradient_checkpointing=true"]
+    changes += ["data={protocol: radar, pool_windows: 1, workers: 0}"]
+    changes += ["gradient_checkpointing=true"]
     prediff.train(prediff.load_config(name, changes), folder / "a.nc", folder / "model")
     for stage, row in load_model(folder / "model")[1].training["stages"].items():
         print(

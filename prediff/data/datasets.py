@@ -126,12 +126,12 @@ class RadarWindows(WindowDataset):
 
 
 class SevirWindows(WindowDataset):
-    """Windows of SEVIR's published training split as rain rates; `self.validation` has its other.
+    """Windows of SEVIR's published training split, and in `validation` its next, as rain rates.
 
     Args:
         paths: Folders with `CATALOG.csv` and `data/`.
         protocol: "sevir" or "sevir-lr".
-        options: Those of `WindowDataset`. The context is by default the protocol's, with only turns.
+        options: Those of `WindowDataset`; by default the protocol's context, and only turns.
 
     Example:
         `SevirWindows("sevir/", "sevir-lr")[0].past.shape` is `(7, 128, 128)`.

@@ -134,7 +134,7 @@ def _accelerator(
         device_placement=False,
         mixed_precision="no",  # accelerate would fix it for the process, so the loop autocasts.
         cpu=several and device.type == "cpu",
-        log_with=trackers,
+        log_with=trackers or None,
         project_dir=folder / "logs",
         kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
     )

@@ -107,9 +107,15 @@ class RunFolder:
             self._refuse("the data has other values now, or is read with other options")
 
     def begin(self, description: dict[str, Any], stages: Sequence[Stage]) -> None:
+        """Note how the run began, and clear the checkpoints of one that it replaces."""
         if not self.resumes:
             for stage in stages:
                 self.checkpoint(stage.name).unlink(missing_ok=True)
+        if (
+            any(self.checkpoint(stage.name).exists() for stage in stages)
+            and "data" not in self.earlier
+        ):
+            return  # Nothing shows that an older run began as this one does.
         with atomic_write(self._description) as path:
             path.write_text(json.dumps(description, indent=2, default=str) + "\n")
 

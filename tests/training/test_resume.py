@@ -93,13 +93,20 @@ def test_runs_of_older_formats_resume(archive, tmp_path):
         safetensors.torch.save_file(older, path, {"prediff": json.dumps(header)})
     with pytest.raises(InputError, match="began without --from"):
         prediff.train(config, archive, tmp_path, base="default", resume=True)
+    with pytest.raises(InputError, match="another shape"):
+        prediff.train(
+            load_config("tiny", [*quick, "model.autoencoder.width=4"]),
+            archive,
+            tmp_path,
+            resume=True,
+        )
     prediff.train(config, archive, tmp_path, resume=True)
     resumed = load_model(tmp_path)[0].denoiser
     assert torch.equal(resumed.stem.weight, trained.stem.weight)
     assert not resumed.context.surroundings_input.weight.any()
 
     # Fine-tuning leaves no checkpoint of the autoencoder, and a new one would not fit the rest.
-    for name in ("config.json", "checkpoints/run.json", "checkpoints/autoencoder.safetensors"):
+    for name in ("config.json", "checkpoints/autoencoder.safetensors"):
         (tmp_path / name).unlink()
     with pytest.raises(InputError, match="began with --from"):
         prediff.train(config, archive, tmp_path, resume=True)
