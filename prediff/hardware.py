@@ -17,6 +17,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """The device of a name such as "cuda:1"; "auto" is CUDA where present, and else the CPU."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
@@ -33,6 +34,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def uses_bfloat16(precision: Precision, device: torch.device) -> bool:
+    """Whether to compute in bfloat16; with "auto", where the device is fast at it."""
     if precision not in get_args(Precision):
         raise InputError(
             f"precision must be one of {', '.join(get_args(Precision))}, not {precision}"

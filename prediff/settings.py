@@ -36,6 +36,7 @@ def parse_yaml(text: str | bytes, origin: object) -> Any:
 
 
 def suggestion(word: str, known: Sequence[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or else all of them."""
     close = difflib.get_close_matches(word, known, n=1)
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
 

@@ -140,8 +140,8 @@ class SevirWindows(WindowDataset):
     def __init__(self, paths: Paths, protocol: str = "sevir", **options: Any) -> None:
         if protocol not in LAYOUTS:
             raise InputError(f"protocol must be {' or '.join(LAYOUTS)}, not {protocol}")
-        published = {"context_frames": LAYOUTS[protocol].context, "augmentation": "turns"}
-        super().__init__(partial(_sevir_splits, paths, protocol), **published | options)
+        options = {"context_frames": LAYOUTS[protocol].context, "augmentation": "turns", **options}
+        super().__init__(partial(_sevir_splits, paths, protocol), **options)
 
 
 class _Files:

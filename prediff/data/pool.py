@@ -30,9 +30,17 @@ class Frames(NamedTuple):
 
 @dataclass(frozen=True)
 class Pooled(Generic[Item]):
+    """A prepared window, as `choose_crops` takes it.
+
+    Attributes:
+        whole: Whatever a family cuts its crops from.
+        leads: How many future frames it has.
+        interest: How much there is to learn at each cell (row, column) of the lattice.
+    """
+
     whole: Item
     leads: int
-    interest: np.ndarray  # (row, column) on the lattice: how much there is to learn at each cell
+    interest: np.ndarray
 
 
 def pool_at(step: int, size: int, steps_per_window: float) -> range:
@@ -51,7 +59,7 @@ def frame_crops(pool: Sequence[Window], rng: np.random.Generator, count: int, si
     """Crops (count, size, size) of single frames, each the wetter of two."""
 
     def crop() -> np.ndarray:
-        frames = pool[rng.integers(len(pool))].past
+        frames = pool[int(rng.integers(len(pool)))].past
         top, left = (rng.integers(max(length - size, 0) + 1) for length in frames.shape[1:])
         part = frames[rng.integers(len(frames)), top : top + size, left : left + size]
         return np.pad(part, [(0, size - length) for length in part.shape], constant_values=np.nan)
@@ -70,6 +78,7 @@ def window_canvas(window: Window, smallest: int, follows_motion: bool) -> Lagran
 
 
 def align_window(window: Window, smallest: int, follows_motion: bool) -> Pooled[Frames]:
+    """The window on its Lagrangian frame, with most interest where rain will be observed."""
     canvas = window_canvas(window, smallest, follows_motion)
     past, future = (
         torch.from_numpy(frames.copy())[None]
@@ -84,6 +93,7 @@ def align_window(window: Window, smallest: int, follows_motion: bool) -> Pooled[
 def sequence_crops(
     pool: Sequence[Pooled[Frames]], rng: np.random.Generator, frames: int, size: int
 ) -> Frames:
+    """A batch of crops `size` pixels a side, with about `frames` future frames in all."""
     crops = [
         (past[..., *box.region], future[:, :leads, *box.region], *scales)
         for (past, future, *scales), leads, box in choose_crops(pool, rng, frames, size)
@@ -95,7 +105,7 @@ def choose_crops(
     pool: Sequence[Pooled[Item]], rng: np.random.Generator, frames: int, size: int
 ) -> Iterator[tuple[Item, int, Box]]:
     """Boxes `size` pixels a side with the same number of leads, about `frames` frames in all."""
-    leads, cells = pool[rng.integers(len(pool))].leads, size // LATTICE
+    leads, cells = pool[int(rng.integers(len(pool)))].leads, size // LATTICE
     candidates = [window for window in pool if window.leads >= leads]
     # Mostly windows of just this length, or the later leads of the long ones would be rare.
     weights = np.array([1.0 if window.leads == leads else 0.15 for window in candidates])

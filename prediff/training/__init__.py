@@ -1,1 +1,1 @@
-"""Training: configs, objectives, the loop and the recipe."""
+"""Training: configs, batches, the loop, checkpoints and what is reported."""

@@ -3,12 +3,13 @@
 import logging
 import os
 from dataclasses import asdict, fields, replace
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 from prediff.errors import InputError
 from prediff.hardware import choose_device, keep_freed_memory, out_of_memory_hint, seeded
@@ -77,12 +78,12 @@ def train(
         given = {"units": recipe.data.units, "variable": recipe.data.variable} | reading
         reading = {key: value for key, value in given.items() if value is not None}
         windows = open_windows(recipe, data, model.geometry.context_frames, reading)
-        run = {"config": asdict(recipe), "base": origin, "data": fingerprint(windows)}
-        output.check_data(run["data"])
+        contents = fingerprint(windows)
+        output.check_data(contents)
         score = partial(held_out_crps, model, recipe.data, data, windows, reading)
         accelerator.wait_for_everyone()  # All have checked the folder before it is written to.
         if accelerator.is_main_process:
-            output.begin(run, every_stage)
+            output.begin({"config": asdict(recipe), "base": origin, "data": contents}, every_stage)
             if before := score() if origin else None:
                 logger.info("the base's CRPS on the held-out data is %.4g", before["crps"])
         accelerator.wait_for_everyone()
@@ -136,7 +137,11 @@ def _accelerator(
         cpu=several and device.type == "cpu",
         log_with=trackers or None,
         project_dir=folder / "logs",
-        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+        kwargs_handlers=[
+            DistributedDataParallelKwargs(find_unused_parameters=True),
+            # The others wait while the first process scores the model, which may take hours.
+            InitProcessGroupKwargs(backend=None, timeout=timedelta(days=1)),
+        ],
     )
     return accelerator, accelerator.device if several else device
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -65,7 +65,7 @@ class PreparedWindows(Dataset[Any]):
 
     def batches(
         self, first: int = 0, streams: range = range(1), all_streams: int = 1, workers: int = 0
-    ) -> Iterator[list[tuple[Any, int]]]:
+    ) -> Generator[list[tuple[Any, int]], None, None]:
         """For each step from `first` on, a batch from each of `streams` with a seed for its noise.
 
         A step has `all_streams` batches, each from a pool of its own. A batch depends on its step
