@@ -13,7 +13,9 @@ from prediff.models.prediff.network import JoinedUNet
 from prediff_autoencoder import PatchCritic, adversarial_losses
 
 LEVELS = "[{width: 8, down: 1, pattern: axial}, {width: 16, down: 1, pattern: axial}]"
-DATA = "data={protocol: radar, window_pixels: 64, pool_windows: 2, validation_batches: 1}"
+DATA = (
+    "data={protocol: radar, workers: 0, window_pixels: 64, pool_windows: 2, validation_batches: 1}"
+)
 STAGE = "{steps: 2, batch_frames: 6, crop_pixels: 32}"
 REDUCED = [
     DATA,
