@@ -292,7 +292,7 @@ def physics(model: prediff.Nowcaster, events: list[Event], options: argparse.Nam
     for law, share in ((prediff.WaterBudget, 0.2), (prediff.Continuity, 0.4)):
         for seed in range(2):
             storm = prediff.simulate_storm(
-                seed, shape=(96, 96), frames=10, step_minutes=10, change=0
+                seed, shape=(96, 96), frames=10, step_minutes=10, change=0, wet_share=0.6
             )
             free = model.forecast(storm[:4], 4, guidance=law(at_most=1e9), probability=False)
             bound = law(at_most=share * float(free["achieved"].mean()))
