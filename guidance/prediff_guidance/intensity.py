@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from prediff_guidance.constraint import Constraint, ConstraintError, with_gradient_of
 from prediff_guidance.goal import Goal
 from prediff_guidance.scene import Scene
+
+CELL_PIXELS = 5  # about the width of a storm's core
 
 
 class MeanIntensity(Constraint):
@@ -51,15 +54,19 @@ class Peak(Constraint):
     local = True
 
     def measure(self, rate: Tensor, scene: Scene, ceiling: float = math.inf) -> Tensor:
-        rain = self.select(rate, scene)
-        peak = rain.detach().max()
-        if not rain.requires_grad:
+        peak = self.select(rate.detach(), scene).max()
+        if not rate.requires_grad:
             return peak
+        window = self.window(scene)
+        rain = rate[window.start : window.stop]
+        inside = rain.detach() * scene.locate(self.region)
         if peak > ceiling > 0:  # Every pixel that is too high must come down, each by its excess.
-            excess = (rain / (0.95 * ceiling)).clamp_min(1).log()
-            return with_gradient_of(peak, (excess.square().sum() / excess.detach().sum()).exp())
-        # The pixels just below the peak share its gradient, or they would only take its place.
-        weight = (rain.detach() / peak.clamp_min(1e-6)) ** 8
+            weight = (inside / (0.9 * ceiling)).clamp_min(1).log().square()
+        else:  # The pixels just below the peak share its gradient, or they would take its place.
+            weight = (inside / peak.clamp_min(1e-6)) ** 8
+        # So do its neighbours. One pixel's own gradient would mostly move the storm off that pixel.
+        for _ in range(2):
+            weight = F.avg_pool2d(weight, CELL_PIXELS, 1, CELL_PIXELS // 2)
         return with_gradient_of(peak, (rain * weight).sum())
 
     def goal(self, scene: Scene, level: float) -> Goal:

@@ -15,8 +15,9 @@ from torch import Tensor
 from prediff_guidance.goal import Goal
 
 MAX_GRADIENTS, SECANT_STEPS = 30, 5
-LEAST_PROGRESS, MAX_STALLS = 0.02, 5
+LEAST_PROGRESS, MAX_STALLS = 0.02, 8
 LONGEST_STEP = 4.0  # along a direction of size 1
+UPHILL = 0.15  # If no step helps, one may lose this share.
 OVERSHOOT = 0.05  # A member may end this far inside a bound that it broke.
 
 
@@ -118,7 +119,10 @@ def _search(goals: Sequence[Goal], here: Trial, tolerance: float, first: Tangent
 def _secant(
     goals: Sequence[Goal], active: np.ndarray, here: Trial, tangent: Tangent, tolerance: float
 ) -> Search:
-    """The best trial in the span of the active goals' directions, by Broyden's method."""
+    """The best trial in the span of the active goals' directions, by Broyden's method.
+
+    It may be a little worse than `here`. A peak is jagged, and the way to it often leads uphill at first.
+    """
     chosen = np.flatnonzero(active).tolist()
     aims = np.array([goals[i].aim(here.values[i], tolerance) for i in chosen])
     # Rain responds about exponentially, so positive values are compared in asinh: a logarithm that
@@ -132,7 +136,7 @@ def _secant(
 
     scale = np.hypot(positive * tangent.values[chosen], knee)
     slopes = tangent.slopes[chosen][:, chosen] / scale[:, None]
-    directions, longest = tangent.directions[chosen], LONGEST_STEP
+    directions, longest, start, tried = tangent.directions[chosen], LONGEST_STEP, here, []
     for _ in range(SECANT_STEPS):
         left = gap(here)
         if not (np.isfinite(left).all() and np.isfinite(slopes).all()):
@@ -142,6 +146,7 @@ def _secant(
             break
         step *= min(longest / np.abs(step).max(), 1)
         trial = yield here.shift + torch.tensordot(directions.new_tensor(step), directions, 1)
+        tried.append(trial)
         gained, expected = left - gap(trial), slopes @ step
         if gained @ expected > 0:
             slopes = slopes + np.outer(gained - expected, step) / (step @ step)
@@ -152,4 +157,7 @@ def _secant(
         met = all(goals[i].met(here.values[i], tolerance) for i in chosen)
         if met and (np.abs(gap(here)) < OVERSHOOT).all():
             break
-    return here
+    if here is not start:
+        return here
+    worst = np.linalg.norm(gap(start)) + UPHILL
+    return next((trial for trial in tried if np.linalg.norm(gap(trial)) < worst), start)
