@@ -21,6 +21,7 @@ PILOT_MEMBERS = range(10_000, 10_004)  # Their gradients give the direction that
 # That direction saves a gradient for each member. It will do if the mean cosine between those
 # gradients is at least this, and one standard deviation changes the measure by at most this share.
 LEAST_AGREEMENT, STEEPEST = 0.5, 0.6
+STRETCHES = (-1.5, 2, -2.5, 3, -4)
 LONGEST_SHIFT = 10.0  # standard deviations, besides the root of the number of goals
 
 
@@ -74,6 +75,24 @@ class OneStep:
             values.append(_numbers(measured))
             gradients.append(torch.stack([gradient(each, noise) for each in measured], dim=1))
         return np.concatenate(values), torch.cat(gradients)
+
+    def first_gradients(
+        self, measures: Sequence[Measure], numbers: Sequence[int]
+    ) -> tuple[np.ndarray, Tensor]:
+        """`gradients` of ordinary members, or of ever wilder ones while a measure has none.
+
+        Where most members are dry, only the rare wet ones show the way to more rain.
+        """
+        white = self.white(numbers)
+        values, gradients = self.gradients(measures, numbers, white)
+        for stretch in STRETCHES:
+            lacking = ~gradients.any(2).any(0)
+            if not lacking.any():
+                break
+            wilder_values, wilder = self.gradients(measures, numbers, stretch * white)
+            values = np.where(lacking.tolist(), wilder_values, values)
+            gradients = torch.where(lacking[:, None], wilder, gradients)
+        return values, gradients
 
 
 @dataclass(frozen=True)
@@ -140,8 +159,7 @@ class NoiseGuide:
     def _shared(self) -> tuple[Tangent, bool]:
         """The tangent of the average member, and whether single members are close to it."""
         model, count = self.estimator or self.model, len(PILOT_MEMBERS)
-        white = model.white(PILOT_MEMBERS)
-        values, gradients = model.gradients(self._measures, PILOT_MEMBERS, white)
+        values, gradients = model.first_gradients(self._measures, PILOT_MEMBERS)
         summed = unit(gradients).sum(0)
         agreement = (summed.square().sum(-1) - count) / (count * (count - 1))
         shared = Tangent.along(unit(summed), gradients.mean(0), values.mean(0))

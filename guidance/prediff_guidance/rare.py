@@ -107,7 +107,7 @@ class RareEvents:
         """A quick test, true only if the level's probability is about one in a million or more."""
         summed, at = None, np.array([PROBE_POSITION])
         for number in PROBES:
-            found = self._unit_gradients([number], self.model.white([number]))
+            found = self._unit_gradients([number])
             summed = found if summed is None else summed + found
             # The next member is tried, as a line must not depend on its own member's noise.
             if self._run([number + 1], unit(summed), at)[0][0] >= self.sign * level:
@@ -116,7 +116,7 @@ class RareEvents:
 
     def _aimed(self, level: float | None, chance: float | None) -> tuple[Tensor, float]:
         """The directions of members at the level, and the position where most lines reach it."""
-        ordinary = self._unit_gradients(PROBES, self.model.white(PROBES))
+        ordinary = self._unit_gradients(PROBES)
         numbers, first = range(FIRST_LINE, FIRST_LINE + SCOUTS), _grouped(ordinary)
         middle = 2.8 if chance is None else -float(_quantile(chance))
         positions = middle + 1.3 * _normal_quantiles(SCOUTS)
@@ -168,8 +168,12 @@ class RareEvents:
             claims += [len(directions) * share[number % len(directions)] for number, share in pairs]
         return self.sign * np.concatenate(values), np.array(claims)
 
-    def _unit_gradients(self, numbers: Sequence[int], white: Tensor) -> Tensor:
-        return self.sign * unit(self.model.gradients([self.measure], numbers, white)[1][:, 0])
+    def _unit_gradients(self, numbers: Sequence[int], white: Tensor | None = None) -> Tensor:
+        if white is None:
+            _, gradients = self.model.first_gradients([self.measure], numbers)
+        else:
+            _, gradients = self.model.gradients([self.measure], numbers, white)
+        return self.sign * unit(gradients[:, 0])
 
 
 def _grouped(gradients: Tensor) -> Tensor:

@@ -121,7 +121,7 @@ def _secant(
 ) -> Search:
     """The best trial in the span of the active goals' directions, by Broyden's method.
 
-    It may be a little worse than `here`. A peak is jagged, and the way to it often leads uphill at first.
+    It may be a little worse than `here`, since the way to a jagged peak may first lead uphill.
     """
     chosen = np.flatnonzero(active).tolist()
     aims = np.array([goals[i].aim(here.values[i], tolerance) for i in chosen])

@@ -24,10 +24,10 @@ def request_in_words(one: xr.Dataset) -> str:
     return f"{label[:1].upper()}{label[1:]}: {f'{relation} {amount}'.removeprefix('exactly ')}"
 
 
-def chance_in_words(chance: float) -> str:
-    """Such as "12%" or "1 in 4,500"."""
-    if chance >= 0.02:
-        return f"{chance:.0%}"
+def chance_in_words(chance: float, beside: float = 0) -> str:
+    """Such as "45%" or "1 in 4,500", in the form that suits a larger chance `beside` it too."""
+    if max(chance, beside) >= 0.2:
+        return f"{100 * chance:.2g}%" if chance < 0.1 else f"{chance:.0%}"
     return f"1 in {float(f'{1 / chance:.2g}'):,.0f}"
 
 
@@ -61,7 +61,8 @@ def _probability(scenario: xr.Dataset) -> str:
         return f"No probability: {about['comment']}."
     one = scenario.isel(constraint=0)
     value, low, high = (
-        chance_in_words(float(one[f"probability{end}"])) for end in ("", "_low", "_high")
+        chance_in_words(float(one[f"probability{end}"]), float(one["probability_high"]))
+        for end in ("", "_low", "_high")
     )
     caution = "Real rain may pass such amounts more often."
     if OBSERVED_SHARES and scenario.attrs["model"] == "default":

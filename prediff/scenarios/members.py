@@ -7,14 +7,17 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from prediff.geometry.boxes import Box
 from prediff.io.schema import RATE_STEP
 from prediff.models.block import Block, Draw
 from prediff.models.diffusion import DiffusionModel, Process
+from prediff.nowcast.inputs import NowcastInput
 from prediff.nowcast.nowcaster import Nowcaster
-from prediff.nowcast.rollout import Rollout
+from prediff.nowcast.rollout import Sample
 from prediff.scenarios.scene import advection
 from prediff_guidance import OneStep
 
@@ -23,11 +26,18 @@ class Members:
     """The members of one box. The white noise of all hours is one vector, earliest first.
 
     Attributes:
-        rollout: What makes them.
+        box: Their pixels of the north-up grid, of which some have coverage.
+        rollout: What makes them. As in a plain forecast, it leaves out what no rain can reach.
+        dry: Whether that is the whole box.
         batch_size: How many are made at once.
     """
 
-    def __init__(self, nowcaster: Nowcaster, rollout: Rollout) -> None:
+    def __init__(
+        self, nowcaster: Nowcaster, inputs: NowcastInput, box: Box, leads: int, seed: int
+    ) -> None:
+        wet = inputs.may_get_wet(leads, box)
+        rollout = nowcaster.rollout(inputs, wet or box, leads, seed)
+        self.box, self.dry = box, wet is None or rollout.dry
         self.rollout, self._model = rollout, cast(DiffusionModel, rollout.model)
         self.batch_size = nowcaster.members_at_once(rollout.blocks[0])
         self._last: tuple[list[int], Process] | None = None
@@ -57,6 +67,8 @@ class Members:
         make: Callable[[Process], Tensor] = Process.rain,
     ) -> Tensor:
         """Rain (member, lead, y, x) in mm/h. Without a gradient it is rounded as the file's is."""
+        if self.dry:
+            return self.sample(numbers)
         rollout, parts, hours = self.rollout, white.split(self._sizes, dim=1), list[Tensor]()
         tracked = torch.is_grad_enabled() and white.requires_grad
 
@@ -76,15 +88,33 @@ class Members:
             hours.append(rain)
             return rain.detach()
 
-        made = rollout.members(numbers, sample)
-        if rollout.dry:
-            return torch.from_numpy(made).to(white.device)
-        cut = [
-            rain[(..., *rollout.box.within(block.box).region)]
-            for rain, block in zip(hours, rollout.blocks, strict=True)
-        ]
-        rain = (torch.cat(cut, dim=1) if len(cut) > 1 else cut[0])[:, : rollout.leads]
-        return rain if tracked else as_stored(rain)
+        rollout.members(numbers, sample)
+        rain = self.joined([self.cut(*each) for each in zip(hours, rollout.blocks, strict=True)])
+        return rain if tracked else _as_stored(rain)
+
+    def sample(self, numbers: Sequence[int], sample: Sample | None = None) -> Tensor:
+        """`Rollout.members` in the whole box, on the model's device, rounded as in a file."""
+        device = self._model.device
+        if self.dry:
+            return torch.zeros(len(numbers), self.rollout.leads, *self.box.shape, device=device)
+        rain = torch.from_numpy(self.rollout.members(numbers, sample)).to(device)
+        return _as_stored(self.joined([rain]))
+
+    def cut(self, rain: Tensor, block: Block) -> Tensor:
+        """An hour's rain in the rollout's box. Earlier hours are made in larger ones."""
+        return rain[(..., *self.rollout.box.within(block.box).region)]
+
+    def joined(self, hours: list[Tensor]) -> Tensor:
+        """Hours (..., lead, y, x) in the rollout's box as the rain so far in the whole box."""
+        rain = torch.cat(hours, dim=-3) if len(hours) > 1 else hours[0]
+        rain, wet, box = rain[..., : self.rollout.leads, :, :], self.rollout.box, self.box
+        margins = (
+            wet.left - box.left,
+            box.right - wet.right,
+            wet.top - box.top,
+            box.bottom - wet.bottom,
+        )
+        return F.pad(rain, margins) if any(margins) else rain
 
     def shared_with(self, other: "Members") -> tuple[Tensor, Tensor]:
         """The indices, here and there, of the values of white noise that two boxes share."""
@@ -127,6 +157,6 @@ class Members:
         return self._last[1]
 
 
-def as_stored(rain: Tensor) -> Tensor:
+def _as_stored(rain: Tensor) -> Tensor:
     """Rounded in place to the rates that a file holds."""
     return rain.div_(float(RATE_STEP)).round_().mul_(float(RATE_STEP))

@@ -16,7 +16,7 @@ from torch import Tensor
 from prediff.errors import InputError
 from prediff.models.block import Block, Draw
 from prediff.models.diffusion import DiffusionModel, Process
-from prediff.nowcast.rollout import Rollout
+from prediff.scenarios.members import Members
 from prediff_guidance import Goal, MeanShift, TransitionGuide
 
 Method = Callable[[Process, Sequence[Sequence[Goal]]], Tensor]
@@ -72,17 +72,17 @@ def fixed_scale(process: Process, goals: Sequence[Sequence[Goal]], scale: float 
 
 
 def guide_hours(
-    rollout: Rollout,
+    source: Members,
     numbers: range,
     method: Method,
     goals: Sequence[Goal],
     windows: Sequence[range],
     unguided: np.ndarray,
-) -> np.ndarray:
-    """Guided rain (member, lead, y, x) of a whole grid.
+) -> Tensor:
+    """Guided rain (member, lead, y, x) in mm/h.
 
     Args:
-        rollout: What makes the members.
+        source: What makes the members.
         numbers: Which members.
         method: Guides each hour.
         goals: For the rain of all hours.
@@ -91,7 +91,7 @@ def guide_hours(
     """
 
     def sample(condition: Any, block: Block, draw: Draw, done: list[np.ndarray]) -> Tensor:
-        process = cast(DiffusionModel, rollout.model).process(condition, block, draw)
+        process = cast(DiffusionModel, source.rollout.model).process(condition, block, draw)
         hour = range(draw.hour * block.leads, (draw.hour + 1) * block.leads)
         due = [i for i, w in enumerate(windows) if w.start < hour.stop and hour.start < w.stop]
 
@@ -102,18 +102,16 @@ def guide_hours(
                 # Part-way through a window, aim at the same multiple of the unguided value.
                 free = replace(goal, low=-math.inf, high=math.inf)
                 goal = goal.scaled(so_far / in_all) if so_far * in_all > 0 else free
-            return replace(goal, measure=partial(_after, goal.measure, before, rollout.leads))
+
+            def measure(rain: Tensor) -> Tensor:
+                return goals[index].measure(source.joined([*before, source.cut(rain, block)]))
+
+            return replace(goal, measure=measure)
 
         now = [[goal_now(member, index) for index in due] for member in range(len(numbers))]
         return (method(process, now) if due else process.rain()).detach()
 
-    return rollout.members(numbers, sample)
-
-
-def _after(
-    measure: Callable[[Tensor], Tensor], before: list[Tensor], leads: int, rain: Tensor
-) -> Tensor:
-    return measure((torch.cat([*before, rain]) if before else rain)[:leads])
+    return source.sample(numbers, sample)
 
 
 def _times_covariance(process: Process, latents: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from prediff.geometry.boxes import Box
 from prediff.geometry.grid import Grid
 from prediff.geometry.places import read_places
 from prediff.geometry.regions import region_mask
+from prediff.hardware import out_of_memory_hint
 from prediff_autoencoder.scale import MAX_LOG_RAIN, MAX_RATE, to_log_rain
 from prediff_guidance import Constraint, ConstraintError, Goal, Scene, Total
 
@@ -78,16 +79,17 @@ class Request:
 
     def check_gradient(self, scene: Scene, rain: Tensor) -> None:
         """Refuse a measure that cannot show guidance the way, as tried on one member's rain."""
-        with torch.enable_grad():
-            rain = (rain + 0.1).requires_grad_()  # A dry pixel may rightly have no gradient.
+
+        def has_gradient(trial: Tensor) -> bool:
             try:
-                value = self.goal(scene).measure(rain)
-                found = bool(torch.autograd.grad(value, rain)[0].any())
-            except torch.OutOfMemoryError:
-                raise
+                with torch.enable_grad(), out_of_memory_hint("guide a smaller region"):
+                    value = self.goal(scene).measure(trial.requires_grad_())
+                    return bool(torch.autograd.grad(value, trial)[0].any())
             except RuntimeError:  # It used NumPy, or its result does not depend on the rain.
-                found = False
-        if not found:
+                return False
+
+        # A measure of heavy rain may rightly have no gradient in light rain.
+        if not any(has_gradient(rain + more) for more in (0.1, MAX_RATE / 10, MAX_RATE - 1)):
             raise InputError(
                 f"{self.constraint} has no gradient, so guidance cannot tell how to change it. "
                 "Write `measure` with torch's smooth operations: a sigmoid for a comparison, and "

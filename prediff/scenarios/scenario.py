@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from prediff.errors import InputError, UnmetRequest
-from prediff.scenarios.members import Members, as_stored
+from prediff.scenarios.members import Members
 from prediff.scenarios.methods import Method, Transition, fixed_scale, guide_hours
 from prediff.scenarios.rarity import Rarity
 from prediff.scenarios.requests import Request
@@ -50,7 +49,7 @@ class Scenario:
         alignment: bool = False,
     ) -> None:
         self.source, self.requests, self.method = source, requests, method
-        self.scene, self._alignment = make_scene(source.rollout, requests), alignment
+        self.scene, self._alignment = make_scene(source.rollout, source.box, requests), alignment
         self._windows = [request.window(self.scene) for request in requests]
         self._measures = [request.goal(self.scene).measure for request in requests]
         self._by_hour, sample = self._measure_unguided(max(members, REFERENCE_MEMBERS))
@@ -133,7 +132,7 @@ class Scenario:
         rollout, values = self.source.rollout, []
         ends = np.cumsum([block.leads for block in rollout.blocks])
         for batch in self.source.function().batches(count):
-            rains = self._on_device(rollout.members(range(count)[batch]))
+            rains = self.source.sample(range(count)[batch])
             values += [[self._measure(rain[:end]) for end in ends] for rain in rains]
         return np.array(values), rains[0]
 
@@ -142,14 +141,11 @@ class Scenario:
         named: dict[str, Method] = {"transition": transition, "prediff": fixed_scale}
         method = named[self.method] if isinstance(self.method, str) else self.method
         rain = guide_hours(
-            self.source.rollout, numbers, method, self.goals, self._windows, self._by_hour[batch]
+            self.source, numbers, method, self.goals, self._windows, self._by_hour[batch]
         )
         if method is transition:
             self.push[batch] = transition.push
-        return self._on_device(rain)
-
-    def _on_device(self, rain: np.ndarray) -> Tensor:
-        return as_stored(torch.from_numpy(rain).to(self.scene.latest.device))
+        return rain
 
     def _measure(self, rain: Tensor) -> list[float]:
         return [

@@ -23,9 +23,9 @@ from prediff_guidance import Scene
 logger = logging.getLogger(__name__)
 
 
-def make_scene(rollout: Rollout, requests: Sequence[Request]) -> Scene:
-    """The scene of the rollout's box."""
-    inputs, box, device = rollout.inputs, rollout.box, rollout.model.device
+def make_scene(rollout: Rollout, box: Box, requests: Sequence[Request]) -> Scene:
+    """The scene in a box of the north-up grid."""
+    inputs, device = rollout.inputs, rollout.model.device
     latest = torch.from_numpy(inputs.frames[-1][box.region]).to(device)
     covered = torch.from_numpy(inputs.coverage[box.region]).to(device)
     cells = box.snapped(LATTICE)

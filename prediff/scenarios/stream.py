@@ -13,6 +13,7 @@ from prediff.data.sevir.vil import decode, rain_to_vil, vil_to_rain
 from prediff.errors import InputError
 from prediff.geometry.boxes import Box
 from prediff.geometry.grid import Grid
+from prediff.hardware import out_of_memory_hint
 from prediff.io.schema import RATES
 from prediff.io.series import Time, series_in_memory
 from prediff.io.writers import ImageStream
@@ -36,6 +37,7 @@ from prediff_guidance import Constraint
 
 Gradient = Literal["denoiser", "alignment"]
 WORTH_CUTTING = 0.6  # A box is guided apart if it needs under this share of the grid.
+LESS_MEMORY = "guide a smaller region, or use a smaller --batch-size"
 REGION = ImageVariable(
     "guided_region",
     (),
@@ -49,6 +51,7 @@ REGION = ImageVariable(
 VIL = ImageVariable("vil", RATES.outer, {"long_name": "VIL in SEVIR's codes", "units": "1"})
 
 
+@out_of_memory_hint(LESS_MEMORY)
 def scenario_stream(
     nowcaster: Nowcaster,
     radar: xr.DataArray | xr.Dataset,
@@ -107,7 +110,7 @@ def scenario_stream(
 
     def members_of(box: Box, maker: Nowcaster = nowcaster) -> Members:
         check_size(box, inputs.name)
-        return Members(maker, maker.rollout(inputs, box, leads, seed))
+        return Members(maker, inputs, box, leads, seed)
 
     whole, box = Box.of(inputs.grid.shape), guided_box(requests, inputs.grid)
     source = members_of(box if inputs.coverage[box.region].any() else whole)
@@ -121,7 +124,7 @@ def scenario_stream(
         own_sampler = Nowcaster(
             nowcaster.model, device=nowcaster.device, batch_size=nowcaster.batch_size
         )
-        judge = members_of(source.rollout.box, own_sampler)
+        judge = members_of(source.box, own_sampler)
     scenario = Scenario(
         source,
         judge if judge.one_step else None,
@@ -138,7 +141,7 @@ def scenario_stream(
         "guidance_method": method if isinstance(method, str) else _name_of(method),
         "guidance_gradient": gradient,
     }
-    apart = source.rollout.box != whole
+    apart = source.box != whole
     tiles = nowcaster.tiles(inputs) if apart else [whole]
     stream = ensemble_stream(
         inputs,
@@ -148,7 +151,7 @@ def scenario_stream(
         leads,
         (),
         attrs,
-        lambda: report(scenario, probability),
+        out_of_memory_hint(LESS_MEMORY)(lambda: report(scenario, probability)),
     )
     return _with_images(stream, scenario, tiles, vil)
 
@@ -199,14 +202,15 @@ def _with_images(
     masks = [scenario.scene.locate(region) for region in regions if region is not None]
 
     def pieces() -> Iterator[Piece]:
-        for piece in stream.pieces():
-            yield piece
-            if vil and piece.variable is RATES:
-                rates = RATES.unpack(piece.images, np.zeros(piece.images.shape, np.float32))
-                yield replace(piece, variable=VIL, images=rain_to_vil(rates))
+        with out_of_memory_hint(LESS_MEMORY):
+            for piece in stream.pieces():
+                yield piece
+                if vil and piece.variable is RATES:
+                    rates = RATES.unpack(piece.images, np.zeros(piece.images.shape, np.float32))
+                    yield replace(piece, variable=VIL, images=rain_to_vil(rates))
         if masks:
             inside = np.zeros(rollout.inputs.grid.shape, bool)
-            inside[rollout.box.region] = torch.stack(masks).any(0).cpu().numpy()
+            inside[scenario.source.box.region] = torch.stack(masks).any(0).cpu().numpy()
             for tile in tiles:
                 yield Piece(
                     REGION, (), tile.region, inside[rollout.inputs.grid.north_up][tile.region]

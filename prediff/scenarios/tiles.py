@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 from torch import Tensor
@@ -20,10 +21,11 @@ class Tiles:
 
     def fields(self, box: Box) -> Iterator[np.ndarray]:
         """Each member (lead, y, x) in a box of the north-up grid."""
-        guided = self._scenario.source.rollout.box
+        guided = self._scenario.source.box
         both = box & guided
         for field, (rain, _) in zip(self._shifted(box), self._guided, strict=True):
             if min(both.shape) > 0:  # Boxes agree only closely, and the request is met exactly.
+                field = field.copy()
                 field[(..., *both.within(box).region)] = rain[(..., *both.within(guided).region)]
             yield field
 
@@ -34,13 +36,10 @@ class Tiles:
     def _shifted(self, box: Box) -> Iterator[np.ndarray]:
         nowcaster, source, count = self._nowcaster, self._scenario.source, len(self._guided)
         inputs, leads, seed = source.rollout.inputs, source.rollout.leads, source.rollout.seed
-        if not inputs.coverage[box.region].any():
-            yield from (np.zeros((leads, *box.shape), np.float32) for _ in range(count))
+        if inputs.may_get_wet(leads, box) is None:
+            yield from repeat(np.broadcast_to(np.float32(0), (leads, *box.shape)), count)
             return
-        tile = Members(nowcaster, nowcaster.rollout(inputs, box, leads, seed))
-        if tile.rollout.dry:
-            yield from (tile.rollout.members(range(1))[0] for _ in range(count))
-            return
+        tile = Members(nowcaster, inputs, box, leads, seed)
         theirs, ours = source.shared_with(tile)
         for batch in tile.function().batches(count):
             numbers = range(count)[batch]

@@ -62,6 +62,13 @@ def test_a_dry_member_with_no_gradient_of_its_own_is_guided_too():
     np.testing.assert_allclose(guided(model, [Goal(torch.sum, 1.5, 1.5)], 20), 1.5, rtol=0.01)
 
 
+def test_rain_is_found_where_99_in_100_members_are_dry():
+    model = model_of(lambda white: (white[:, :4].sum(1, keepdim=True) / 2 - 2.4).relu())
+    np.testing.assert_allclose(guided(model, [Goal(torch.sum, 0.7, 0.7)], 8), 0.7, rtol=0.01)
+    found = RareEvents(model, torch.sum).tail(level=0.7).probability(0.7)
+    assert found.low < stats.norm.sf(3.1) < found.high < 5 * found.low
+
+
 def test_members_are_run_in_batches_and_do_not_depend_on_them():
     sizes, goals = [], [Goal(torch.max, 12, 12)]
 

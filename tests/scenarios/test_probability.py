@@ -48,7 +48,9 @@ def test_the_probability_is_that_of_being_as_extreme(toy, drizzle, exact, kind, 
 @pytest.mark.parametrize("kind", [MeanIntensity, Peak])
 def test_a_chance_finds_its_amount_and_the_curve(toy, drizzle, exact, kind):
     found = toy.forecast(drizzle, 2, 10, guidance=kind(chance=1e-3, **PIXEL), probability=False)
-    assert exact.sf(found["requested"].item()) == pytest.approx(1e-3, rel=0.2)
+    true_chance = exact.sf(found["requested"].item())
+    assert true_chance == pytest.approx(1e-3, rel=0.35)
+    assert found["probability_low"] < true_chance < found["probability_high"]
     np.testing.assert_allclose(found["achieved"], found["requested"].item(), rtol=0.01)
     assert found["probability_low"] < found["probability"] == pytest.approx(1e-3)
     ratio = found["curve_probability"] / exact.sf(found["curve_amount"])

@@ -220,6 +220,16 @@ def test_a_constraint_without_a_gradient_is_told_so(toy, drizzle, measure):
         scenario(toy, drizzle, Rough(sigma=2))
 
 
+def test_a_measure_of_heavy_rain_has_a_gradient_though_most_members_have_none(toy, drizzle):
+    class Excess(prediff.Constraint):
+        def measure(self, rate, scene):
+            return (rate[0] - 13).relu().mean()
+
+    guided = scenario(toy, drizzle, Excess(0.2), lead=10)
+    assert guided["unguided_ensemble"].median() == 0
+    np.testing.assert_allclose(guided["achieved"], 0.2, rtol=0.01)
+
+
 def test_regions_that_a_measure_computes_each_get_their_own_mask(toy, drizzle):
     class WestLessEast(prediff.Constraint):
         def measure(self, rate, scene):
@@ -269,6 +279,18 @@ def test_a_region_of_a_large_grid_is_guided_apart_and_leaves_no_seam(
     beside, far = ((whole / free).sel(x=x, y=20e3, method="nearest") for x in (50e3, 300e3))
     assert beside.mean() > 1.05
     np.testing.assert_allclose(far, 1, atol=0.03)
+
+
+@pytest.mark.parametrize("method", ["noise", "transition"])
+def test_rain_in_one_corner_of_a_dry_grid_is_guided_over_two_hours(toy, method):
+    radar = prediff.simulate_storm(0, shape=(48, 200), frames=4, step_minutes=20)
+    radar = radar.copy(data=np.zeros(radar.shape, np.float32))
+    radar[:, 8:32, 168:192] = 5
+    guided = scenario(toy, radar, MeanIntensity(sigma=2), lead=100, method=method)
+    rates, free = guided["precip_intensity"], rain(toy, radar, lead=100)
+    np.testing.assert_allclose(by_member(rates), guided["requested"].item(), rtol=0.01)
+    np.testing.assert_allclose(guided["unguided"][0], by_member(free), rtol=1e-4)
+    np.testing.assert_array_equal(rates > 0, free > 0)
 
 
 def test_too_large_a_scenario_is_refused_before_any_frame_is_read(toy, monkeypatch):
