@@ -1,7 +1,7 @@
 """Two light variational autoencoders for radar: of frames, and of how the newest one changes."""
 
 from prediff_autoencoder.adversarial import PatchCritic, adversarial_losses
-from prediff_autoencoder.deformation import Basis, DeformationAutoencoder, render
+from prediff_autoencoder.deformation import Basis, DeformationAutoencoder, render, smooth_fields
 from prediff_autoencoder.displacement import measure_displacement
 from prediff_autoencoder.loss import autoencoder_loss
 from prediff_autoencoder.model import AutoencoderConfig, RadarAutoencoder
@@ -19,5 +19,6 @@ __all__ = [
     "from_log_rain",
     "measure_displacement",
     "render",
+    "smooth_fields",
     "to_log_rain",
 ]

@@ -17,16 +17,17 @@ GROWTH, DISPLACEMENT = slice(0, 1), slice(1, 3)  # channels; the others are lear
 TYPICAL_PIXELS = 8.0  # of displacement after an hour, at 1 km
 NOISE_LIMIT = 2.5
 MATRIX_CELLS = 40  # Up to this size, a CPU interpolates fastest by matrix products.
-_SMOOTH_FIELDS, _GROUND_FIELDS = 4, 2
+SMOOTH_FIELDS, GROUND_FIELDS = 7, 2
 
 
 class Basis(NamedTuple):
-    """What latents are relative to. Make it with `Basis.of`.
+    """What latents are relative to.
 
     Attributes:
         pixels: Log rain (batch, y, x) of the newest frame, with `MARGIN` on each side.
-        smooth: Its blur, roughness, local peak and coverage, (batch, 4, y / 4, x / 4).
-        ground: Log rain that has stood where each cell will be, (batch, lead, 2, y / 4, x / 4).
+        smooth: Its `smooth_fields`, (batch, 7, y / 4, x / 4), with that margin too.
+        ground: The past's mean and latest log rain at the place where each cell will be,
+            (batch, lead, 2, y / 4, x / 4).
         hours: The leads, (batch, lead).
         pixel_km: The side of a pixel, (batch,).
     """
@@ -36,16 +37,6 @@ class Basis(NamedTuple):
     ground: Tensor
     hours: Tensor
     pixel_km: Tensor
-
-    @classmethod
-    def of(cls, newest: Tensor, ground: Tensor, hours: Tensor, pixel_km: Tensor) -> "Basis":
-        """`newest` is (batch, 2, y, x): log rain with no gaps, and 1 where it was observed."""
-        pixels = newest[:, :1]
-        means = F.avg_pool2d(torch.cat([newest, roughness(pixels)], dim=1), FINE)
-        blur, seen, rough = _blurred(means).split(1, dim=1)
-        peak = F.max_pool2d(F.max_pool2d(pixels, FINE), 3, 1, 1)
-        smooth = torch.cat([blur, 4 * _blurred(rough), peak, 1 - seen], dim=1)
-        return cls(pixels[:, 0], smooth, ground, hours, pixel_km)
 
     @property
     def displacement_pixels(self) -> Tensor:
@@ -59,6 +50,26 @@ class Basis(NamedTuple):
         return self.hours.sqrt()[..., None, None, None] / 2
 
 
+def smooth_fields(newest: Tensor, seen: Tensor, older: Tensor, standing: Tensor) -> Tensor:
+    """What the decoder displaces besides the pixels, (7, y / 4, x / 4).
+
+    They are the newest frame's blur, roughness and local peak, the unobserved share, the blur's
+    excess over its wider surroundings, its rise since the older frames, and the standing rain.
+
+    Args:
+        newest: Log rain (y, x) with no gaps, and with the margin.
+        seen: 1 where that was observed, (y, x).
+        older: Log rain (frame, y, x) carried to the start time, NaN where unobserved.
+        standing: The past's mean log rain on the fixed grid, (y, x).
+    """
+    rise = (seen * (newest - older)).nanmean(0).nan_to_num(0.0)
+    images = torch.stack([newest, roughness(newest[None, None])[0, 0], 1 - seen, rise, standing])
+    blur, rough, unseen, rise, standing = _blurred(F.avg_pool2d(images[None], FINE)).split(1, dim=1)
+    wide = F.avg_pool2d(_blurred(blur), 7, 1, 3, count_include_pad=False)
+    peak = F.max_pool2d(F.max_pool2d(newest[None, None], FINE), 3, 1, 1)
+    return torch.cat([blur, 4 * _blurred(rough), peak, unseen, blur - wide, rise, standing], 1)[0]
+
+
 class DeformationDecoder(nn.Module):
     """From latents (batch, lead, row, column, channel) to the smooth fields that `render` takes.
 
@@ -68,15 +79,15 @@ class DeformationDecoder(nn.Module):
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         shares = (CELL // FINE) ** 2
-        self.near = nn.Conv2d(channels + shares * _SMOOTH_FIELDS, width, 3, padding=1)
-        self.ground = nn.Linear(shares * _GROUND_FIELDS + 3, width, bias=False)
+        self.near = nn.Conv2d(channels + SMOOTH_FIELDS, width, 3, padding=1)
+        self.ground = nn.Linear(GROUND_FIELDS + 3, width, bias=False)
         self.mix = nn.Linear(width, width)
-        self.gains = nn.Linear(width, 6)
+        self.gains = nn.Linear(width, 9)
         self.residual = nn.Linear(width, shares, bias=False)
         with torch.no_grad():  # It starts by displacing the frame and adding the growth.
             self.gains.weight.mul_(0.05)
             self.residual.weight.mul_(0.05)
-            self.gains.bias.copy_(torch.tensor([0, 0, -0.05, 0, -1, -3]))
+            self.gains.bias.zero_()[:4] = torch.tensor([0, -0.05, -1, -3])
 
     def forward(self, latents: Tensor, basis: Basis) -> Tensor:
         """(batch, lead, 6, y / 4, x / 4): the x and y that each cell reads in `basis.pixels`, from
@@ -86,30 +97,29 @@ class DeformationDecoder(nn.Module):
         places, smooth = displace(latents, basis)
         hours, km = torch.broadcast_tensors(basis.hours, basis.pixel_km[:, None])
         timing = torch.stack([hours.log() / 2 + 0.5, 2 * hours - 1, km.log()], dim=-1)
-        standing = _to_cells(basis.ground)
-        standing = torch.cat(
-            [standing, timing[:, :, None, None].expand(*standing.shape[:4], 3)], -1
-        )
-
+        ground = _to_cells(basis.ground)
+        ground = torch.cat([ground, timing[:, :, None, None].expand(*ground.shape[:4], 3)], dim=-1)
         inputs = torch.cat([latents, _to_cells(smooth)], dim=-1).flatten(0, 1)
         hidden = self.near(inputs.movedim(-1, 1)).movedim(1, -1).unflatten(0, (batch, leads))
-        hidden = F.silu(self.mix((hidden + self.ground(standing)).relu_()))
+        hidden = F.silu(self.mix((hidden + self.ground(ground)).relu_()))
 
         # Intensities and positions need more than 16 bits.
-        detail, keep, offset, stand, textured, plain = self.gains(hidden).float().split(1, dim=-1)
-        coarse = [
-            2 * detail.sigmoid(),
-            1 + keep / 2,
-            torch.addcmul(offset, latents[..., GROWTH], basis.growth_log_rain),
-            stand / 2,
-            F.softplus(textured),
-            F.softplus(plain) / 4,
-        ]
-        detail, keep, offset, stand, textured, plain = _to_fine(torch.cat(coarse, -1)).unbind(2)
-        blur, rough, peak, _ = smooth.unbind(2)
+        gains = self.gains(hidden).float().movedim(-1, 2).contiguous()
+        detail, offset, sizes, weights = gains.split([1, 1, 2, 5], dim=2)
+        growth = (latents[..., GROWTH] * basis.growth_log_rain).movedim(-1, 2)
+        coarse = [2 * detail.sigmoid(), offset + growth, F.softplus(sizes) / 4, weights / 2]
+        fine = _upsampled(torch.cat(coarse, dim=2), CELL // FINE)
+        detail, offset, textured, plain, kept, *weights = fine.unbind(2)
+
+        blur, rough, peak, _, excess, rise, standing = smooth.unbind(2)
+        usual, latest = basis.ground.unbind(2)
         offset = offset + F.pixel_shuffle(self.residual(hidden).float().movedim(-1, 2), 2)[:, :, 0]
-        offset = offset.addcmul(keep - detail, blur).addcmul(stand, basis.ground[:, :, 0])
-        noise = plain.addcmul(textured, rough / 4)
+        offset = offset.addcmul(1 + kept - detail, blur)
+        for weight, field in zip(
+            weights, (excess, rise, usual - standing, latest - blur), strict=True
+        ):
+            offset = offset.addcmul(weight, field)
+        noise = plain.addcmul(textured, rough)
         bound = offset.addcmul(detail, peak).add(noise, alpha=NOISE_LIMIT).detach()
         return torch.cat([places, torch.stack([detail, offset, noise, bound], dim=2)], dim=2)
 
@@ -125,8 +135,10 @@ class DeformationAutoencoder(nn.Module):
         width: Hidden channels of the encoder and decoder.
 
     Example:
-        >>> newest, ground = torch.ones(1, 2, 96, 96), torch.zeros(1, 3, 2, 8, 8)
-        >>> basis = Basis.of(newest, ground, torch.tensor([[0.1, 0.2, 0.3]]), torch.ones(1))
+        >>> newest, ground = torch.ones(96, 96), torch.zeros(1, 3, 2, 8, 8)
+        >>> smooth = smooth_fields(newest, torch.ones(96, 96), newest[None], newest)
+        >>> hours, pixel_km = torch.tensor([[0.1, 0.2, 0.3]]), torch.ones(1)
+        >>> basis = Basis(newest[None], smooth[None], ground, hours, pixel_km)
         >>> model = DeformationAutoencoder(channels=5, width=16)
         >>> latents = model.encode(torch.ones(1, 3, 32, 32), torch.zeros(1, 3, 4, 4, 2), basis)
         >>> render(model.decoder(latents, basis), basis.pixels, torch.randn(1, 96, 96)).shape
@@ -227,7 +239,13 @@ def _blurred_cells(cells: Tensor) -> Tensor:
 
 
 def _to_cells(fields: Tensor) -> Tensor:
-    return F.pixel_unshuffle(fields, CELL // FINE).movedim(2, -1)
+    return _cell_means(fields).movedim(2, -1)
+
+
+def _cell_means(fields: Tensor) -> Tensor:
+    one, other = fields.unflatten(-2, (-1, 2)).unbind(-2)
+    one, other = (one + other).unflatten(-1, (-1, 2)).unbind(-1)
+    return (one + other) / 4
 
 
 def _to_fine(cells: Tensor) -> Tensor:

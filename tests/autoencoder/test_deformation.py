@@ -9,6 +9,7 @@ from prediff_autoencoder import (
     DeformationAutoencoder,
     measure_displacement,
     render,
+    smooth_fields,
     to_log_rain,
 )
 from prediff_autoencoder.deformation import MARGIN
@@ -22,12 +23,8 @@ def scene():
     rates = prediff.simulate_storm(2, shape=(192, 192), frames=1, wet_share=0.9).values[0]
     newest = to_log_rain(torch.from_numpy(rates))
     ground = torch.zeros(1, 1, 2, 32, 32)
-    basis = Basis.of(
-        torch.stack([newest, torch.ones_like(newest)])[None],
-        ground,
-        torch.ones(1, 1),
-        torch.ones(1),
-    )
+    smooth = smooth_fields(newest, torch.ones_like(newest), newest[None], newest)
+    basis = Basis(newest[None], smooth[None], ground, torch.ones(1, 1), torch.ones(1))
     return basis, newest.roll((-3, 5), (0, 1))[INNER, INNER] + 0.25
 
 

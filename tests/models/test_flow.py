@@ -80,6 +80,7 @@ def test_an_untrained_denoiser_samples_its_first_guess_on_any_grid(leads, rows, 
         torch.ones(1, 2, rows, columns, 1),
         torch.rand(1, leads, rows, columns, 3),
         torch.rand(1, 1, rows, columns, 27),
+        torch.empty(1, 0, 0),
         torch.empty(1, 0, 0, 0),
         5 * torch.arange(1.0, leads + 1)[None],
         torch.tensor([5.0]),
@@ -141,7 +142,7 @@ def test_a_turned_crop_is_the_crop_of_turned_radar():
     empty = torch.zeros(1, 2, 0, 0)
     turned = space.varied(Batch(observed(frames, velocity), empty, empty, empty), rng).observed
     expected = observed(frames[:, ::-1].swapaxes(1, 2), np.tile(np.float32([1, 2]), (16, 16, 1)))
-    for name in ("latents", "ground", "surroundings"):
+    for name in ("latents", "ground", "surroundings", "smooth"):
         torch.testing.assert_close(
             getattr(turned, name), getattr(expected, name), atol=0.01, rtol=0
         )

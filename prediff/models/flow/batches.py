@@ -129,13 +129,15 @@ def _crop(cell: int, whole: Batch, leads: np.ndarray, box: Box) -> Batch:
     box = Box(top, left, top + box.shape[0], left + box.shape[1])
     cells, lattice = box.coarsened(cell).region, box.coarsened(LATTICE).region
     observed, index = whole.observed, torch.from_numpy(leads)
-    margins = observed.newest.shape[-1] - whole.rates.shape[-1]
+    margins = max(observed.newest.shape[-1] - whole.rates.shape[-1], 0)
+    wider = Box(top, left, box.bottom + margins, box.right + margins)
     observed = observed._replace(
         latents=observed.latents[:, :, *cells],
         coverage=observed.coverage[:, :, *cells],
         ground=observed.ground[:, :, *lattice][:, index],
         surroundings=observed.surroundings[:, :, *cells],
-        newest=observed.newest[..., top : box.bottom + margins, left : box.right + margins],
+        newest=observed.newest[:, *wider.region],
+        smooth=observed.smooth[:, :, *wider.coarsened(LATTICE).region],
         minutes=observed.minutes[:, index],
     )
     rates, moves = (

@@ -33,7 +33,8 @@ def observe(
     def tensor(values: np.ndarray | list[float]) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32).to(device)
 
-    aligned, newest = tensor(frame.align_past(past).copy()), tensor(space.newest(past[-1], frame))
+    aligned = tensor(frame.align_past(past).copy())
+    newest, smooth = space.anchor(past, aligned, frame)
     latents, coverage = space.describe(aligned, newest), observed_share(aligned, layout.cell)
     velocity, share = frame.motion.trace(frame.origin, frame.shape, 1)[1], LATTICE / layout.cell
     velocity = share * cv2.resize(velocity, None, fx=share, fy=share, interpolation=cv2.INTER_AREA)
@@ -45,6 +46,7 @@ def observe(
         tensor(frame.passing_over(ground_fields(past), leads))[None],
         tensor(around)[None, None],
         newest[None],
+        smooth[None],
         lead_minutes(tensor([step_minutes]), leads),
         tensor([step_minutes]),
         tensor([pixel_km]),

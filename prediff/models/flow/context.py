@@ -44,7 +44,8 @@ class Observations(NamedTuple):
         coverage: The share of pixels observed, (batch, frame, row, column, 1).
         ground: What was seen where the rain will be, (batch, lead, y / 4, x / 4, 3).
         surroundings: Rain and its trends further around, (batch, 1, row, column, 27).
-        newest: What the decoder needs of the newest frame, (batch, channel, y, x).
+        newest: The newest frame (batch, y, x) with a margin, if the decoder needs it.
+        smooth: Smooth fields (batch, channel, y / 4, x / 4) that go with it.
         minutes: The leads, (batch, lead).
         step_minutes: The time between frames, (batch,).
         pixel_km: The side of a pixel, (batch,).
@@ -55,6 +56,7 @@ class Observations(NamedTuple):
     ground: Tensor
     surroundings: Tensor
     newest: Tensor
+    smooth: Tensor
     minutes: Tensor
     step_minutes: Tensor
     pixel_km: Tensor

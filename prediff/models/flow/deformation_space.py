@@ -26,7 +26,7 @@ from prediff.models.flow.description import (
     describe_past,
     looks,
 )
-from prediff.models.flow.inflow import fill_unobserved
+from prediff.models.flow.inflow import cut_out, fill_unobserved
 from prediff.models.flow.painter import Painter
 from prediff.models.flow.space import LatentSpace
 from prediff.models.flow.surroundings import VELOCITY
@@ -59,24 +59,31 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
         self.first_noise = DeformationNoise(channels)
         self.distilled_noise = DeformationNoise(channels)
         self.distilled_decoder = copy.deepcopy(self.decoder)
-        weights = torch.tensor([2, 1, 1] + [0.5] * (channels - DISPLACEMENT.stop))
+        weights = torch.tensor([2, 1, 1] + [0.4] * (channels - DISPLACEMENT.stop))
         self.register_buffer("channel_weight", weights / weights.mean(), persistent=False)
 
     def describe(self, past: Tensor, newest: Tensor) -> Tensor:
-        return describe_past(past, newest[0, MARGIN:-MARGIN, MARGIN:-MARGIN])
+        return describe_past(past, newest[MARGIN:-MARGIN, MARGIN:-MARGIN])
 
     def features(self, rates: Tensor) -> Tensor:
         return looks(to_log_rain(rates))
 
-    def newest(self, rates: np.ndarray, frame: LagrangianFrame) -> np.ndarray:
-        return fill_unobserved(rates, frame.box.grown(MARGIN))
+    def anchor(
+        self, past: np.ndarray, aligned: Tensor, frame: LagrangianFrame
+    ) -> tuple[Tensor, Tensor]:
+        box = frame.box.grown(MARGIN)
+        newest, seen = torch.from_numpy(fill_unobserved(past[-1], box)).to(aligned.device)
+        older = F.pad(_observed_log_rain(aligned[:-1]), (MARGIN,) * 4, value=torch.nan)
+        standing = _observed_log_rain(torch.from_numpy(cut_out(past, box))).nanmean(0).to(newest)
+        standing = torch.where(standing.isnan(), newest, standing)
+        return newest, deformation.smooth_fields(newest, seen, older, standing)
 
     def basis(self, observed: Observations) -> Basis:
-        ground = observed.ground[..., :2].movedim(-1, 2)
-        return Basis.of(observed.newest, ground, observed.minutes / 60, observed.pixel_km)
+        ground, hours = observed.ground[..., :2].movedim(-1, 2).contiguous(), observed.minutes / 60
+        return Basis(observed.newest, observed.smooth, ground, hours, observed.pixel_km)
 
     def displacement(self, newest: np.ndarray, future: Tensor) -> np.ndarray:
-        start = np.ascontiguousarray(newest[0, MARGIN:-MARGIN, MARGIN:-MARGIN])
+        start = np.ascontiguousarray(newest[MARGIN:-MARGIN, MARGIN:-MARGIN])
         return measure_displacement(start, _observed_log_rain(future).numpy())
 
     def varied(self, crop: Batch, rng: np.random.Generator) -> Batch:
@@ -96,7 +103,8 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
             turned(seen.coverage),
             turned(seen.ground),
             turned(seen.surroundings, VELOCITY),
-            turned(seen.newest),
+            turned(seen.newest[:, None])[:, 0],
+            turned(seen.smooth),
             seen.minutes * slower,
             seen.step_minutes * slower,
             seen.pixel_km * wider,
@@ -180,6 +188,7 @@ def _decoded_scores(
     thinned = painted(len(rates), 2), rates[..., ::2, ::2]
     return {
         **scores.amount_scores(*thinned, batch.weights, 2, fairness),
+        "coarse_roughness": scores.roughness_score(*thinned, 2, fairness),
         **scores.texture_scores(painted(count, 1), rates[:count], fairness),
     }
 

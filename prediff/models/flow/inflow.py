@@ -20,8 +20,7 @@ def fill_unobserved(rates: np.ndarray, box: Box) -> np.ndarray:
     """
     grid = Box.of(rates.shape)
     wider = (box.grown(BLUR_REACH_PIXELS) | grid).snapped(LATTICE)
-    whole = np.full(wider.shape, np.nan, np.float32)
-    whole[grid.within(wider).region] = rates
+    whole = cut_out(rates, wider)
     region = box.within(wider).region
     seen = np.isfinite(whole[region])
     if not seen.all():
@@ -35,3 +34,12 @@ def fill_unobserved(rates: np.ndarray, box: Box) -> np.ndarray:
         places = displaced_pixels(-outward * (pixels + depth), (0, 0), wider.shape)
         whole = np.where(np.isnan(whole), read_pixels(whole, places), whole)
     return np.stack([to_log_rain(torch.from_numpy(whole[region])).numpy(), seen], dtype=np.float32)
+
+
+def cut_out(frames: np.ndarray, box: Box) -> np.ndarray:
+    """A box of frames (..., y, x), NaN where it reaches past them."""
+    part = np.full((*frames.shape[:-2], *box.shape), np.nan, np.float32)
+    shared = box & Box.of(frames.shape[-2:])
+    if min(shared.shape) > 0:
+        part[(..., *shared.within(box).region)] = frames[(..., *shared.region)]
+    return part

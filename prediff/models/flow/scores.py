@@ -7,7 +7,6 @@ where it was not observed. Terms come with their weights.
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor
 
 from prediff.nn.functional import block_means, weighted_mean
@@ -15,7 +14,7 @@ from prediff_autoencoder import from_log_rain, to_log_rain
 
 # The fair CRPS of two members does not penalise one extreme member, so the scores of areas and
 # peaks weight the spread slightly below 1.
-AREA_FAIRNESS = 0.98
+AREA_FAIRNESS = 0.99
 MEAN_OF_MEMBERS = 20
 
 
@@ -76,7 +75,7 @@ def texture_scores(pair: Tensor, truth: Tensor, fairness: float) -> dict[str, Te
     log_rain, true_log_rain = pair.relu() * seen, to_log_rain(truth)
     return {
         "texture": difference_score(log_rain, true_log_rain, seen, (-2, -1), fairness),
-        "roughness": 1.5 * pair_crps(_bands(log_rain), _bands(true_log_rain), fairness).mean(),
+        "roughness": 1.5 * roughness_score(pair, truth, 1, fairness),
     }
 
 
@@ -93,15 +92,24 @@ def difference_score(
     return torch.stack(each).sum()
 
 
-def _bands(log_rain: Tensor) -> Tensor:
-    """How much a field varies in blocks of 2, 4 and 8 pixels, for each area of 32: its spectrum."""
-    bands = []
-    for size in (16, 8, 4):
-        coarse = block_means(log_rain, 2)
-        blocks = rearrange(log_rain, "... (h a) (w b) -> (a b) ... h w", a=2, b=2)
-        bands.append(3 * block_means((blocks - coarse).abs().mean(0), size))
-        log_rain = coarse
-    return torch.stack(bands, dim=-1)
+def roughness_score(pair: Tensor, truth: Tensor, stride: int, fairness: float) -> Tensor:
+    """The CRPS of how much each area of 32 pixels varies, in blocks of 2, 4 and 8: its spectrum."""
+    fields, each = [pair.relu() * truth.isfinite(), to_log_rain(truth)], []
+    for size in (16, 8, 4)[stride - 1 :]:
+        coarse = [block_means(field, 2) for field in fields]
+        variation = (
+            block_means(
+                (
+                    field
+                    - F.interpolate(mean.reshape(-1, 1, *mean.shape[-2:]), None, 2).view_as(field)
+                ).abs(),
+                2 * size,
+            )
+            for field, mean in zip(fields, coarse, strict=True)
+        )
+        each.append(3 * pair_crps(next(variation), next(variation), fairness).mean())
+        fields = coarse
+    return torch.stack(each).mean()
 
 
 def _block_maxima(fields: Tensor, size: int) -> Tensor:

@@ -43,9 +43,11 @@ class LatentSpace(ABC):
     def features(self, rates: Tensor) -> Tensor:
         """As `Model.features`."""
 
-    def newest(self, rates: np.ndarray, frame: LagrangianFrame) -> np.ndarray:
-        """What the decoder needs of the newest radar frame, (channel, y, x)."""
-        return np.empty((0, *frame.shape), np.float32)
+    def anchor(
+        self, past: np.ndarray, aligned: Tensor, frame: LagrangianFrame
+    ) -> tuple[Tensor, Tensor]:
+        """`Observations.newest` and `smooth` without their batch, from frames on the grid and aligned."""
+        return aligned[-1, :0, :0], aligned[:0, :0, :0]
 
     def basis(self, observed: Observations) -> Any:
         """What the latents of all members are relative to."""
