@@ -84,9 +84,7 @@ def prepare_window(
         observed.ground[0].mean(0).numpy(),
     )
     latest = to_lattice(np.nan_to_num(latest))
-    interest = (
-        ((np.log1p(2 * latest) + passed[..., 0]).clip(max=3) + 0.03) * (1 + inflow) * passed[..., 2]
-    )
+    interest = ((np.log1p(2 * latest) + passed[..., 0]).clip(max=3) + 0.03) * passed[..., 2]
     # Where rain drifts in, the rain that it will pass over is the best guess of its size.
     latest = latest + inflow * np.expm1(observed.ground[0, ..., 1].numpy()).mean(0) / 2
     stored = observed._replace(newest=observed.newest.half(), ground=observed.ground.half())

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from prediff.diffusion.noise import lead_minutes
-from prediff.diffusion.sampler import Sampler
+from prediff.diffusion.sampler import Sampler, with_fresh_noise
 from prediff.models.block import Block, Draw, Geometry
 from prediff.models.diffusion import DiffusionModel, Process
 from prediff.models.flow import losses
@@ -74,7 +74,10 @@ class FlowModel(DiffusionModel):
             noise.white(draw.streams),
             noise.colour,
             conditioned(self.network(distilled), context),
-            block.sampler,
+            with_fresh_noise(
+                block.sampler,
+                lambda n: noise.colour(noise.white([(*key, n) for key in draw.streams])),
+            ),
             space.renderer(self, basis, block, draw, distilled),
             estimate,
             distilled,
@@ -106,7 +109,13 @@ class FlowModel(DiffusionModel):
         distil = partial(losses.distillation_loss, self, schedule=recipe.distillation)
         return [
             space.stage(recipe.autoencoder),
-            Stage("denoiser", self.denoiser, partial(losses.flow_matching_loss, self), encoded),
+            Stage(
+                "denoiser",
+                self.denoiser,
+                partial(losses.flow_matching_loss, self),
+                encoded,
+                sampler="multistep",
+            ),
             Stage("distillation", student, distil, plain, start=start_distillation),
             Stage("alignment", self.alignment, partial(losses.alignment_loss, self), encoded),
         ]
