@@ -1,9 +1,11 @@
 """Runs the examples of the docs. A block whose first line is `# name.ext` is saved as that file."""
 
+import doctest
 import json
 import re
 import shlex
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,12 @@ PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if BLOCK.search(page.read_text("utf-8"))
+]
+DOCTESTED = [
+    path
+    for folder in ("prediff", "autoencoder", "guidance")
+    for path in sorted((ROOT / folder).rglob("*.py"))
+    if ">>> " in path.read_text("utf-8")
 ]
 
 
@@ -70,3 +78,10 @@ def test_the_type_stub_names_what_the_package_exports():
 @pytest.mark.parametrize("name", prediff.__all__)
 def test_each_public_name_has_an_example(name):
     assert "Example" in getattr(prediff, name).__doc__
+
+
+@pytest.mark.parametrize("path", DOCTESTED, ids=lambda path: path.stem)
+def test_docstring_examples_run(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    module = import_module(".".join(parts if parts[0] == "prediff" else parts[1:]))
+    assert doctest.testmod(module).failed == 0
