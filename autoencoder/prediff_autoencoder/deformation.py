@@ -16,6 +16,8 @@ MARGIN = 32  # pixels of the newest frame beyond the latents, from which rain ca
 GROWTH, DISPLACEMENT = slice(0, 1), slice(1, 3)  # channels; the others are learned
 TYPICAL_PIXELS = 8.0  # of displacement after an hour, at 1 km
 NOISE_LIMIT = 2.5
+# Unbounded, fine noise would be learned as a cheap way to spread, and new rain would be speckle.
+MOST_PLAIN_NOISE, MOST_TEXTURED_NOISE = 0.12, 0.45
 MATRIX_CELLS = 40  # Up to this size, a CPU interpolates fastest by matrix products.
 SMOOTH_FIELDS, GROUND_FIELDS = 7, 2
 
@@ -87,7 +89,7 @@ class DeformationDecoder(nn.Module):
         with torch.no_grad():  # It starts by displacing the frame and adding the growth.
             self.gains.weight.mul_(0.05)
             self.residual.weight.mul_(0.05)
-            self.gains.bias.zero_()[:4] = torch.tensor([0, -0.05, -1, -3])
+            self.gains.bias.zero_()[:4] = torch.tensor([0, -0.05, -1, -1])
 
     def forward(self, latents: Tensor, basis: Basis) -> Tensor:
         """(batch, lead, 6, y / 4, x / 4): the x and y that each cell reads in `basis.pixels`, from
@@ -107,7 +109,7 @@ class DeformationDecoder(nn.Module):
         gains = self.gains(hidden).float().movedim(-1, 2).contiguous()
         detail, offset, sizes, weights = gains.split([1, 1, 2, 5], dim=2)
         growth = (latents[..., GROWTH] * basis.growth_log_rain).movedim(-1, 2)
-        coarse = [2 * detail.sigmoid(), offset + growth, F.softplus(sizes) / 4, weights / 2]
+        coarse = [2 * detail.sigmoid(), offset + growth, sizes.sigmoid(), weights / 2]
         fine = _upsampled(torch.cat(coarse, dim=2), CELL // FINE)
         detail, offset, textured, plain, kept, *weights = fine.unbind(2)
 
@@ -119,7 +121,7 @@ class DeformationDecoder(nn.Module):
             weights, (excess, rise, usual - standing, latest - blur), strict=True
         ):
             offset = offset.addcmul(weight, field)
-        noise = plain.addcmul(textured, rough)
+        noise = (MOST_PLAIN_NOISE * plain).addcmul(textured, rough, value=MOST_TEXTURED_NOISE)
         bound = offset.addcmul(detail, peak).add(noise, alpha=NOISE_LIMIT).detach()
         return torch.cat([places, torch.stack([detail, offset, noise, bound], dim=2)], dim=2)
 

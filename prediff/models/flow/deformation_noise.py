@@ -32,15 +32,18 @@ class DeformationNoise(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.kinds = [0, 1, 1] + [2] * (channels - 3)
-        self.log_shares = nn.Parameter(torch.tensor(VARIANCE_SHARES).log())
-        self.log_minutes = nn.Parameter(torch.tensor(LASTING_MINUTES).float().log())
+        # Kept as changes in the logarithm, so that weight decay pulls towards the tables above.
+        self.share_changes = nn.Parameter(torch.zeros(len(VARIANCE_SHARES), 3))
+        self.minute_changes = nn.Parameter(torch.zeros(len(LASTING_MINUTES), 3))
 
     def forward(self, minutes: Tensor, cells: Box, spread: float = 1) -> Noise:
         """For leads (batch, lead). `spread` scales growth and displacement."""
-        amplitudes = self.log_shares.softmax(0).sqrt() * minutes.new_tensor([spread, spread, 1])
+        shares = (minutes.new_tensor(VARIANCE_SHARES).log() + self.share_changes).softmax(0)
+        lasting = minutes.new_tensor(LASTING_MINUTES) * self.minute_changes.exp()
+        amplitudes = shares.sqrt() * minutes.new_tensor([spread, spread, 1])
         # Early leads part sooner than late ones, which share most of their error.
         clock = 2 * (30 * minutes).sqrt()
         apart = (clock[:, :, None] - clock[:, None]).abs()[:, None]
-        apart = apart / self.log_minutes.exp()[:, None, self.kinds, None, None]
+        apart = apart / lasting[:, None, self.kinds, None, None]
         correlations = (1 + apart) * (-apart).exp()
         return Noise([Octaves(amplitudes[:, self.kinds], correlations, 0, SQUARE_CELLS)], cells)
