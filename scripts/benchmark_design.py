@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 import prediff
 from prediff.evaluation.radar import RAIN, radar_task
@@ -29,25 +28,16 @@ def summed_crps(members: np.ndarray, truth: np.ndarray) -> float:
     return sum(float(Crps().statistics(Comparison(*pair))["fair"]) for pair in pairs)
 
 
-def reconstruction(model: prediff.Nowcaster, truth: np.ndarray) -> np.ndarray:
-    rows, columns = truth.shape[1:]
-    padded = torch.from_numpy(np.pad(truth, [(0, 0), (0, -rows % 4), (0, -columns % 4)]))
-    autoencoder = model.model.autoencoder
-    return autoencoder.decode(autoencoder.encode(padded)).numpy()[None, :, :rows, :columns]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--model", default="default")
     parser.add_argument("--beside", help="another model to compare")
     options = parser.parse_args()
-    model, steady, blind = (prediff.load_forecaster(options.model, device="cpu") for _ in range(3))
-    steady.model.config = replace(steady.model.config, motion_spread_kmh=0)
+    model, blind = (prediff.load_forecaster(options.model, device="cpu") for _ in range(2))
     blind.model.distilled.context.surroundings_input.weight.zero_()
     variants = {
         "as it is": model,
-        "without each member's drift": steady,
         "without the surroundings": blind,
         "multistep, not distilled": prediff.load_forecaster(options.model, sampler="multistep"),
     } | ({options.beside: prediff.load_forecaster(options.beside)} if options.beside else {})
@@ -61,7 +51,10 @@ def main() -> None:
             future = np.ascontiguousarray(np.concatenate([inputs.frames[-1:], truth[up]]))
             later = [estimate_motion(future[at : at + 4]).velocity for at in range(0, leads - 2, 3)]
             cases = {name: (each, inputs) for name, each in variants.items()} | {
-                "without motion": (model, inputs.at_rest),
+                "without motion": (
+                    model,
+                    replace(inputs, known_motion=Motion.still(inputs.grid.shape)),
+                ),
                 "told the future's motion": (
                     model,
                     replace(inputs, known_motion=Motion(np.mean(later, 0))),
@@ -71,9 +64,6 @@ def main() -> None:
                 sums[name][event.id] += summed_crps(
                     each.whole_members(given, MEMBERS, leads, seed), truth
                 )
-            sums["the autoencoder's error alone"][event.id] += summed_crps(
-                reconstruction(model, truth), truth
-            )
     table = pd.DataFrame(sums)
     ratios = table.div(table["as it is"], axis=0).T.rename(columns=lambda name: name[:14])
     print(ratios.assign(mean=ratios.mean(axis=1)).round(3).to_string())

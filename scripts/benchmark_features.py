@@ -26,8 +26,9 @@ COMMANDS = {
     "forecast to NetCDF": f"{NOWCAST} -o forecast.nc",
     "forecast to Zarr": f"{NOWCAST} -o forecast.zarr",
     "dropout and variance maps": f"{NOWCAST} --model default@dropout -o other.nc",
-    "scenario, 2 members": "scenario past.nc --sigma 2 --members 2 -o other.nc",
-    "products": "products forecast.nc -o other.nc",
+    "scenario, 2 members": "scenario past.nc --sigma 2 --members 2 --no-probability -o scenario.nc",
+    "the same with its probability": "scenario past.nc --sigma 2 --members 2 -o scenario.nc",
+    "products": "products forecast.nc -o products.nc",
     "series": "series forecast.nc --point 50000,50000 -o series.csv",
     "plot, PNG": "plot forecast.nc --observed storm.nc -o plot.png",
     "plot, GIF": "plot forecast.nc --observed storm.nc -o plot.gif",
@@ -57,8 +58,8 @@ def python_calls() -> dict[str, Callable[[], object]]:
         "forecast to NetCDF": lambda: model.stream(past, MEMBERS).save("other.nc"),
         "forecast to Zarr": lambda: model.stream(past, MEMBERS).save("forecast.zarr"),
         "dropout and variance maps": lambda: dropout.stream(past, MEMBERS).save("other.nc"),
-        "scenario, 2 members": partial(model.forecast, past, 2, guidance=wetter),
-        "products": lambda: prediff.product_maps(forecast).save("other.nc"),
+        "scenario, 2 members": partial(model.forecast, past, 2, guidance=wetter, probability=False),
+        "products": lambda: prediff.product_maps(forecast).save("products.nc"),
         "series": partial(prediff.place_series, forecast, {"gauge": (50_000, 50_000)}),
         "plot, PNG": partial(prediff.plot_overview, forecast, storm, "plot.png"),
         "plot, GIF": partial(plot_animation, forecast, storm, "plot.gif"),
@@ -94,7 +95,12 @@ def training_rate(folder: Path) -> str:
     import prediff
     from prediff.models.folder import load_model
 
-    changes = ["minutes=0.6", "denoiser.share=0.61", "data.pool_windows=4"]
+    changes = [
+        "minutes=0.6",
+        "denoiser.share=0.61",
+        "data.pool_windows=4",
+        "data.verdict_windows=0",
+    ]
     config = prediff.load_config("default", changes)
     prediff.train(config, folder / "storm.nc", folder / "model", base="default")
     stages = load_model(folder / "model")[1].training["stages"]
