@@ -21,6 +21,7 @@ from prediff.data.sevir.catalog import CATALOG, SplitName, read_catalog
 from prediff.errors import InputError
 from prediff.evaluation.task import Event, Frames, Quantity, Span, Task
 from prediff.io.readers.source import reading
+from prediff.nowcast.reading import AS_GIVEN
 
 VIL = Quantity("VIL / 255", vil.THRESHOLDS, 255, 255, 0, vil.vil_to_rain, vil.rain_to_vil)
 PUBLISHED_WINDOWS = {"train": 35_718, "validation": 9_060, "test": 12_159}
@@ -85,7 +86,7 @@ def _event(
             past, future = map(
                 vil.decode, np.split(codes[first : first + length], [layout.context])
             )
-            yield xr.DataArray(past, coords, ("time", "y", "x")), future
+            yield xr.DataArray(past, coords, ("time", "y", "x"), attrs={AS_GIVEN: 1}), future
 
     frames = np.array([0, layout.context - 1, length - 1]) - (layout.starts[-1] + length) // 2
     spans = [Span(f"{name}_{s:02d}", s, *(middle + (s + frames) * step)) for s in layout.starts]

@@ -4,9 +4,16 @@ Amounts of rain are areas in km², in which rain under 1 mm/h counts in proporti
 does come and go at a radar's detection limit.
 """
 
+from itertools import islice, pairwise
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from prediff.geometry.grid import Grid
+from prediff.io.times import MINUTE
+
+if TYPE_CHECKING:
+    from prediff.io.series import Series
 
 FASTEST_KM_A_MINUTE = 1.5
 RADAR_SPAN_KM = 200
@@ -15,27 +22,70 @@ COARSE_KM = 2
 LARGE_KM2 = 3000
 # or if the whole grid loses this share of its rain and at least this area. Less may be showers.
 LOST_SHARE, LEAST_KM2 = 0.35, 500
+BLANK_KM2 = 100  # A frame with less echo than this may hold nothing but clutter.
+LONGEST_GAP_MINUTES = 60  # In a longer gap any rain may die.
+LONGEST_OUTAGE_MINUTES = 360  # After this, rain that vanished says nothing about the sky.
+
+
+class OutageFinder:
+    """Takes frames (y, x) in mm/h one by one, and remembers the rain that vanished from them.
+
+    A part of the grid stays out for as long as it stays zero, up to six hours.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        self._stride = max(round(COARSE_KM / grid.pixel_km), 1)
+        self._km = self._stride * grid.pixel_km
+        self._before: np.ndarray | None = None
+        self._unseen = self._out = 0.0  # minutes since the last data, and since an outage began
+
+    def mask(self, frame: np.ndarray, minutes: float) -> np.ndarray:
+        """Which pixels of a frame, `minutes` after the one before, are out."""
+        stride, outage = self._stride, np.zeros(frame.shape, bool)
+        after = frame[::stride, ::stride].copy()
+        self._unseen += minutes
+        if np.isnan(after).all():
+            return outage
+        expired = self._unseen > LONGEST_GAP_MINUTES or self._out >= LONGEST_OUTAGE_MINUTES
+        if self._before is not None and not expired:
+            lost = _lost_area(self._before, after, self._km, self._unseen)
+            if lost.any():
+                fine = lost.repeat(stride, 0).repeat(stride, 1)[: frame.shape[0], : frame.shape[1]]
+                outage = fine if lost.all() else fine & (frame == 0)
+                after[lost] = self._before[lost]
+        self._out = self._out + self._unseen if outage.any() else 0
+        self._before, self._unseen = after, 0
+        return outage
 
 
 def find_outages(frames: np.ndarray, grid: Grid, step_minutes: float) -> np.ndarray:
-    """Which pixels of consecutive frames (time, y, x) in mm/h are zero only through an outage.
+    """Which pixels of consecutive frames (time, y, x) in mm/h are zero only through an outage."""
+    finder = OutageFinder(grid)
+    return np.stack([finder.mask(frame, step_minutes) for frame in frames])
 
-    A part of the grid stays out for as long as it stays zero.
+
+def is_blank(frame: np.ndarray, grid: Grid) -> bool:
+    """Whether a frame in mm/h has next to no echo."""
+    return bool(np.count_nonzero(frame > 0) * grid.pixel_km**2 < BLANK_KM2)
+
+
+def lasting_outage(series: "Series") -> np.datetime64 | None:
+    """Since when the newest frames have been blank through an outage; None if they are not.
+
+    Rain that only one frame shows may as well be a false echo, so its end is no outage.
     """
-    stride = max(round(COARSE_KM / grid.pixel_km), 1)
-    outages = np.zeros(frames.shape, bool)
-    before, minutes = frames[0, ::stride, ::stride], 0.0
-    for frame, outage in zip(frames[1:], outages[1:], strict=True):
-        after, minutes = frame[::stride, ::stride], minutes + step_minutes
-        lost = _lost_area(before, after, stride * grid.pixel_km, minutes)
-        if lost.all():
-            outage[:] = True
-        elif lost.any():
-            fine = lost.repeat(stride, 0).repeat(stride, 1)[: frame.shape[0], : frame.shape[1]]
-            outage[:] = fine & (frame == 0)
-        if lost.all() or not np.isnan(after).all():
-            before, minutes = np.where(lost, before, after), 0.0
-    return outages
+    grid, times = series.grid, series.times
+    oldest = np.searchsorted(times, times[-1] - LONGEST_OUTAGE_MINUTES * MINUTE)
+    read = ((times[at], series.read([at])[0][0]) for at in reversed(range(oldest, len(times))))
+    backwards = ((time, frame) for time, frame in read if not np.isnan(frame).all())
+    for (time, frame), (earlier, rain) in pairwise(backwards):
+        if not is_blank(frame, grid):
+            break
+        if not is_blank(rain, grid):
+            vanished = find_outages(np.stack([rain, frame]), grid, (time - earlier) / MINUTE)[1]
+            seen_twice = (not is_blank(older, grid) for _, older in islice(backwards, 3))
+            return time if vanished.all() and any(seen_twice) else None
+    return None
 
 
 def _lost_area(before: np.ndarray, after: np.ndarray, km: float, minutes: float) -> np.ndarray:

@@ -8,12 +8,14 @@ import xarray as xr
 from prediff.errors import InputError
 from prediff.geometry.grid import Grid
 from prediff.geometry.lagrangian import CLUTTER_RATE, despeckle
-from prediff.io.outages import find_outages
+from prediff.io.outages import find_outages, is_blank, lasting_outage
 from prediff.io.series import series_in_memory
 from prediff.io.times import MINUTE, Time, steps_between, time_step
 from prediff.nowcast.inputs import NowcastInput
 
 logger = logging.getLogger(__name__)
+# A benchmark's frames carry this attribute, since its protocol scores every window as it is.
+AS_GIVEN = "zeros_are_dry"
 
 
 def read_input(
@@ -51,7 +53,11 @@ def read_input(
     for age, frame in zip(ages, rates, strict=True):
         context[-1 - age] = despeckle(frame)
     invalid += int(np.count_nonzero(rates > CLUTTER_RATE)) + radar.attrs.get("invalid_pixels", 0)
-    coverage = np.isfinite(rates[-1]) & ~_drop_outages(context, grid, start, step, name)
+    coverage = np.isfinite(rates[-1])
+    if not radar.attrs.get(AS_GIVEN):
+        if is_blank(rates[-1], grid) and (since := lasting_outage(series)) is not None:
+            raise outage_error(name, since, start)
+        coverage &= ~_drop_outages(context, grid, start, step, name)
     inputs = NowcastInput(name, context, coverage, grid, start, step, invalid)
 
     missing = inputs.missing_times
@@ -71,6 +77,19 @@ def read_input(
     return inputs
 
 
+def outage_error(name: str, since: np.datetime64, start: np.datetime64) -> InputError:
+    """The refusal to forecast from frames that an outage has left blank from `since` on."""
+    if since == start:
+        return InputError(
+            f"{name}: widespread rain vanishes in the newest frame, at {start}, so that frame is "
+            "an outage; wait for the next one, or start earlier with --at"
+        )
+    return InputError(
+        f"{name}: widespread rain vanished in one step at {since}, and no echo has come since, so "
+        f"the radar is out; if the sky is really dry, give --start {since}"
+    )
+
+
 def _drop_outages(
     context: np.ndarray, grid: Grid, start: np.datetime64, step: np.timedelta64, name: str
 ) -> np.ndarray:
@@ -78,13 +97,11 @@ def _drop_outages(
     outages = find_outages(context, grid, float(step / MINUTE))
     times = start - step * np.arange(len(context))[::-1]
     whole = np.array([outage.all() for outage in outages])
-    if whole[-1] and not whole[-2]:
-        raise InputError(
-            f"{name}: widespread rain vanishes in the newest frame, at {start}, so that frame is "
-            "an outage; wait for the next one, or start earlier with --at"
-        )
-    if whole[-1]:  # Several dry frames in a row are taken at their word.
-        first = np.flatnonzero(~whole)[-1] + 1
+    if whole[-1]:
+        first = np.flatnonzero(whole[1:] > whole[:-1])[-1] + 1
+        if not whole[-2] or sum(not is_blank(frame, grid) for frame in context[:first]) > 1:
+            raise outage_error(name, times[first], start)
+        # Rain in a single frame may have been a false echo.
         outages[first:] = False
         logger.warning("all rain vanished at %s; check that the radar is working", times[first])
     for time, frame, outage in zip(times, context, outages, strict=True):

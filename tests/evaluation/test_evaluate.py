@@ -246,3 +246,11 @@ def test_the_suite_crosses_its_factors_and_depends_on_the_secret(tmp_path):
         "clustered": 1,
     }
     assert "horse" not in text
+
+
+def test_a_sevir_window_that_ends_in_a_blank_frame_is_scored(tmp_path):
+    codes = np.full((49, 32, 32), 100, np.uint8)
+    codes[12] = 0
+    np.save(tmp_path / "event.npy", codes)
+    scores = evaluate(tmp_path / "event.npy", "persistence", protocol="sevir").squeeze("model")
+    assert scores.windows == 3

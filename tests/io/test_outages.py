@@ -7,6 +7,7 @@ from prediff import InputError, open_radar
 from prediff.geometry.grid import Grid
 from prediff.io.outages import find_outages
 from prediff.nowcast.reading import read_input
+from prediff.operations.context import open_context
 
 
 @pytest.fixture
@@ -40,12 +41,34 @@ def test_older_frames_left_zero_are_absent(storm, zero):
     assert read_input(storm, 4).missing_times == list(storm.time.values[zero])
 
 
-@pytest.mark.parametrize("wet", [1, 2])
-def test_rain_in_the_first_frames_alone_leaves_a_dry_sky(storm, wet):
-    storm[wet:] = 0
+def test_rain_in_the_first_frame_alone_leaves_a_dry_sky(storm):
+    storm[1:] = 0
     inputs = read_input(storm, 4)
     assert inputs.coverage.all()
-    assert not inputs.frames[wet:].any()
+    assert not inputs.frames[1:].any()
+
+
+def test_an_outage_that_lasts_is_no_all_clear_for_six_hours(tmp_path):
+    radar = prediff.simulate_storm(1, shape=(64, 80), frames=28, step_minutes=15, wind_kmh=(5, 0))
+    radar[3:] = 0
+    for number in range(len(radar)):
+        radar[[number]].to_netcdf(tmp_path / f"{number}.nc")
+    since = "vanished in one step at 2000-01-01T12:45:00"
+    for blank in (2, 3, 4, 5, 20):
+        with pytest.raises(InputError, match=since):
+            open_context(tmp_path, 4, at=radar.time.values[2 + blank])
+        with pytest.raises(InputError, match=since):
+            read_input(radar[: 3 + blank], 4)
+    for told in ({}, {"start": "2000-01-01T12:45:00", "at": "2000-01-01T13:30"}):
+        assert read_input(open_context(tmp_path, 4, **told), 4).coverage.all()
+    outages = find_outages(radar.values, Grid.of(radar), 15)
+    assert outages.all((1, 2)).tolist() == [False] * 3 + [True] * 24 + [False]
+
+
+def test_rain_that_fades_leaves_a_dry_sky():
+    radar = prediff.simulate_storm(1, shape=(64, 80), frames=9, wind_kmh=(5, 0))
+    radar.values = np.minimum(radar.values, np.float32([9, 9, 0.1, *[0] * 6])[:, None, None])
+    assert read_input(radar, 4).coverage.all()
 
 
 def test_rain_that_leaves_the_grid_or_a_shower_that_dies_is_no_outage(wide):

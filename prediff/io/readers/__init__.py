@@ -133,6 +133,6 @@ def _scan_or_recall(path: Path, options: ReadOptions, scan: Scan) -> list[Source
     return sources
 
 
-@lru_cache(64)
+@lru_cache(256)  # more than the six hours that are searched for an outage
 def _recent_sources(*key: object) -> list[Source]:
     return []
