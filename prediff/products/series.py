@@ -1,6 +1,5 @@
 """Past and forecast rain over time at points and in catchments, for runoff models."""
 
-from collections.abc import Callable
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -12,11 +11,13 @@ import xarray as xr
 from prediff.atomic import atomic_write
 from prediff.errors import InputError
 from prediff.geometry.grid import Grid, Region
+from prediff.geometry.lagrangian import CLUTTER_RATE
 from prediff.io.destination import KIND_ATTRIBUTE, check_output
+from prediff.io.outages import OutageFinder
 from prediff.io.schema import file_attrs, lead_minutes, step_minutes
-from prediff.io.series import RATE_ATTRS, Series
+from prediff.io.series import RATE_ATTRS, Series, series_in_memory
 from prediff.io.tables import write_csv
-from prediff.io.times import MINUTE, time_step
+from prediff.io.times import JITTER, MINUTE, time_step
 from prediff.io.writers.netcdf import as_os_error
 from prediff.products.places import PlacePixels, Places, place_rain
 
@@ -41,7 +42,7 @@ def place_series(
         forecast: A forecast or scenario; None for observed rain alone.
         places: A file of places, or a mapping from names to points (x, y) or other regions.
         observed: Radar on the forecast's grid, as from `open_radar`. Its frames up to the start
-            come before each member's forecast, and a missing frame gives a row of NaN.
+            come before each member's forecast, and a missing frame or an outage gives a row of NaN.
 
     Returns:
         `place`, `member`, `time`, `lead_minutes`, `rate_mm_h`, `total_mm` since the start,
@@ -51,29 +52,30 @@ def place_series(
     Example:
         `prediff.place_series(forecast, {"gauge": (30_000, 40_000)}, observed=radar)`
     """
+    if isinstance(observed, xr.DataArray | xr.Dataset):
+        observed = series_in_memory(observed, "the observed radar")
     if forecast is None:
         if observed is None:
             raise InputError("give a forecast, observed radar or both")
-        grid, times, read = _frames(observed)
-        rain = _observed_rain(times, read, PlacePixels(places, grid), times[-1], None)
+        end = observed.times[-1]
+        rain = _observed_rain(observed, PlacePixels(places, observed.grid), end, None)
         rain["total_mm"] = rain["depth_mm"].cumsum("time", skipna=False)
-        return _table(rain.expand_dims(realization=[0]), times[-1])
+        return _table(rain.expand_dims(realization=[0]), end)
     start, pixels = (
         forecast["forecast_reference_time"].values,
         PlacePixels(places, Grid.of(forecast)),
     )
     rain = place_rain(forecast, pixels).drop_vars("wettest_mm")
     if observed is not None:
-        grid, times, read = _frames(observed)
-        name = observed.newest.name if isinstance(observed, Series) else "the observed radar"
-        if not grid.matches(pixels.grid):
+        name = observed.newest.name
+        if not observed.grid.matches(pixels.grid):
             raise InputError(f"{name}: is not on the forecast's grid")
-        if times[0] > start:
+        if observed.times[0] > start + JITTER:
             raise InputError(f"{name}: has no frame up to the start, {str(start)[:16]} UTC")
         step = step_minutes(forecast)[0]
         if lead_minutes(forecast)[0] > step:
             raise InputError("a forecast without its first leads does not join on to the radar")
-        past = _observed_rain(times, read, pixels, start, np.timedelta64(round(60 * step), "s"))
+        past = _observed_rain(observed, pixels, start, np.timedelta64(round(60 * step), "s"))
         past = past.expand_dims(realization=rain["realization"].values)
         rain = xr.concat([past, rain], "time", join="exact")
     return _table(rain, start)
@@ -95,38 +97,33 @@ def write_series(
             _dataset(series).to_netcdf(temporary, engine="netcdf4")
 
 
-def _frames(
-    observed: xr.DataArray | Series,
-) -> tuple[Grid, np.ndarray, Callable[[int], np.ndarray]]:
-    """The grid, the times, and what reads the frame at a position."""
-    if isinstance(observed, Series):
-        return observed.grid, observed.times, lambda at: observed.read([at])[0][0]
-    radar = observed.sortby("time").transpose("time", "y", "x")
-    return Grid.of(radar), radar["time"].values, lambda at: radar.variable[at].values
-
-
 def _observed_rain(
-    times: np.ndarray,
-    read: Callable[[int], np.ndarray],
-    pixels: PlacePixels,
-    end: np.datetime64,
-    step: np.timedelta64 | None,
+    radar: Series, pixels: PlacePixels, end: np.datetime64, step: np.timedelta64 | None
 ) -> xr.Dataset:
     """By (time, place), up to `end`. A frame counts for the time since the one before."""
-    times = times[times <= end]
-    step = time_step(times) if len(times) > 1 else step
+    times = np.minimum(radar.times[radar.times <= end + JITTER], end)
+    are_amounts = radar.units.kind == "amount"
+    periods = [radar.period_at(at) if are_amounts else None for at in range(len(times))]
+    step = time_step(times) if len(times) > 1 else periods[0] or step
     if step is None:
         raise InputError("the radar has only one frame, so the time that it stands for is unknown")
     if (end - times[0]) / step * len(pixels.places) > MAX_ROWS:
         raise InputError(f"the radar since {times[0]} gives too long a series; give --start")
-    # Where frames are missing, the axis goes on in steps.
+    radar.read_checked(range(len(times))[-3:])
+    # Where frames are missing, the axis goes on in steps. An amount may span several.
     axis = [times[0]]
-    for time in [*times[1:], *([end] if end > times[-1] else [])]:
-        axis += [axis[-1] + step * n for n in range(1, round((time - axis[-1]) / step))] + [time]
-    minutes = np.diff(axis, prepend=axis[0] - step) / MINUTE
+    for time, period in [*zip(times[1:], periods[1:], strict=True), (end, None)]:
+        missing = round((time - max(period or step, step) - axis[-1]) / step)
+        axis += [axis[-1] + step * n for n in range(1, missing + 1)]
+        axis += [time] if time > axis[-1] else []
+    first = periods[0] if periods[0] and radar.overlap(range(len(times))[:2]) is None else step
+    minutes = np.diff(axis, prepend=axis[0] - first) / MINUTE
     rates, covered = np.full((2, len(axis), len(pixels.places)), [[[np.nan]], [[0]]])
+    outages, waits = OutageFinder(radar.grid), np.diff(times, prepend=times[0]) / MINUTE
     for position, row in enumerate(np.searchsorted(axis, times)):
-        rain = pixels.read(partial(_cut, read(position)))
+        frame = radar.read([position])[0][0]
+        frame[outages.mask(frame, waits[position]) | (frame > CLUTTER_RATE)] = np.nan
+        rain = pixels.read(partial(_cut, frame))
         known = np.isfinite(rain)
         rates[row], covered[row] = pixels.mean(rain, known), pixels.covered_share(known)
     values = {

@@ -83,3 +83,33 @@ def test_observed_rain_alone(run, folder, radar):
     run("series", folder / "radar.nc", "--point", "30400,10600", "-o", "s.csv")
     expected = radar.sel(x=30_500, y=10_500).cumsum() / 6
     np.testing.assert_allclose(pd.read_csv("s.csv")["total_mm"], expected, rtol=1e-5)
+
+
+def test_an_outage_is_blank_in_a_series_and_not_dry():
+    radar = prediff.simulate_storm(1, shape=(64, 80), frames=7, step_minutes=10, wind_kmh=(5, 0))
+    expected = radar.mean(("y", "x")).values
+    radar[2:5], expected[2:5] = 0, np.nan
+    series = prediff.place_series(None, {"all": np.ones((64, 80))}, radar)
+    np.testing.assert_allclose(series["rate_mm_h"], expected, rtol=1e-5)
+
+
+def test_a_series_keeps_amounts_whose_period_changes(run):
+    ends = np.datetime64("2024-01-01T12:00:00") + np.array([5, 10, 15, 25, 35, 55], "m8[m]")
+    starts = ends - np.array([5, 5, 5, 10, 10, 10], "m8[m]")
+    amounts = np.ones((6, 4, 4)) * np.arange(1, 7)[:, None, None]
+    axes = {name: (name, np.arange(4.0), {"units": "km"}) for name in "yx"}
+    xr.Dataset(
+        {
+            "rain": (("time", "y", "x"), amounts, {"units": "mm"}),
+            "bounds": (("time", "side"), np.stack([starts, ends], 1)),
+        },
+        axes
+        | {"time": ("time", ends, {"bounds": "bounds"}, {"units": "minutes since 2024-01-01"})},
+    ).to_netcdf("amounts.nc")
+    run("series", "amounts.nc", "--point", "1,1", "-o", "s.csv")
+    np.testing.assert_allclose(pd.read_csv("s.csv")["depth_mm"], [1, 2, 3, 4, 5, np.nan, np.nan, 6])
+
+
+def test_a_series_refuses_radar_whose_dry_pixels_are_masked(storm):
+    with pytest.raises(InputError, match="--no-echo"):
+        prediff.place_series(None, {"all": np.ones((64, 80))}, storm.where(storm > 0))
