@@ -13,6 +13,7 @@ from typer import Exit, Option, Typer
 
 from prediff.cli import options
 from prediff.cli.reading import reads_radar
+from prediff.io.destination import check_output
 
 logger = logging.getLogger(__name__)
 app = Typer()
@@ -95,8 +96,11 @@ def watch(
             batch_size=batch_size,
         )
         watcher = Watcher(forecaster, inputs, output, settings)
+        for path in watcher.folder.outlooks if places else ():
+            check_output(path, "outlook", places or (), overwrite)
         if once:
-            watcher.cycle()
+            with watcher.folder.claimed():
+                watcher.cycle()
             raise Exit(int(bool(watcher.faults)))
         logger.info("watching %s", ", ".join(map(str, inputs)))
         watcher.run(poll, stop)

@@ -1,14 +1,17 @@
 """The folder that `prediff watch` writes to, and which of its files are the watcher's own."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
 import h5py
 import numpy as np
+from filelock import FileLock, Timeout
 
 from prediff.atomic import STAGE_PREFIX
+from prediff.errors import InputError
 
 # It marks a forecast as the watcher's, and tells whether its frames or settings have changed.
 CHECKSUM_ATTRIBUTE = "watch_checksum"
@@ -23,8 +26,22 @@ class OutputFolder:
         self.path = path
         self.viewer, self.scores = path / "latest.html", path / "scores.csv"
         self.outlooks = path / "outlook.csv", path / "outlook.geojson"
-        self._names = {each.name for each in (self.viewer, self.scores, *self.outlooks)}
+        self._lock = path / ".prediff-watch.lock"
+        self._names = {each.name for each in (self.viewer, self.scores, self._lock, *self.outlooks)}
         self._checksums: dict[tuple[str, int], str | None] = {}
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other watchers out, since each would log the same scores."""
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(self._lock, blocking=False))
+            except Timeout as error:
+                raise InputError(f"{self.path}: another prediff watch is writing here") from error
+            except OSError as error:
+                raise InputError(f"{self.path}: cannot be written ({error.strerror})") from error
+            yield
 
     def forecast(self, start: np.datetime64) -> Path:
         """The file of the forecast from `start`."""

@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,16 @@ import numpy as np
 import xarray as xr
 
 from prediff.errors import InputError, NoFrames
+from prediff.geometry.grid import Grid
 from prediff.io.destination import kind_of
 from prediff.io.forecast_file import open_forecast
+from prediff.io.outages import OutageFinder
 from prediff.io.readers.files import Paths
 from prediff.io.series import open_between
 from prediff.io.tables import as_text
-from prediff.io.times import MINUTE
+from prediff.io.times import JITTER, MINUTE
 from prediff.verification.errors import Crps, Errors
+from prediff.verification.labelled import matching_times
 from prediff.verification.metric import RAIN_THRESHOLDS
 from prediff.verification.saved import NotObservedYet, rows_by_lead, verify_forecasts
 from prediff.verification.thresholds import Contingency
@@ -38,40 +41,47 @@ class ScoreLog:
 
     def __init__(self, path: Path, inputs: Paths, reading: dict[str, Any]) -> None:
         self.path, self._inputs, self._reading = path, inputs, reading
-        self._waiting: dict[np.datetime64, set[np.datetime64]] = {}
+        self._starts: dict[Path, np.datetime64] = {}
+        self._waiting: dict[Path, set[np.datetime64]] = {}  # the times that are not scored yet
         self._step: np.timedelta64 = MINUTE
 
-    def update(self, forecasts: dict[np.datetime64, Path], newest: np.datetime64) -> None:
-        """Score each lead up to `newest` that has radar and is not in the log yet."""
+    def update(self, forecasts: Sequence[Path], newest: np.datetime64) -> None:
+        """Score each lead up to `newest` that has radar and is not in the log yet.
+
+        Args:
+            forecasts: The files, oldest first.
+            newest: The time of the newest frame.
+        """
         self._catch_up(forecasts)
         faults, radar, read_until = [], None, np.datetime64(0, "s")
-        for start, waiting in self._waiting.items():
-            due = np.array([time for time in waiting if time <= newest], "datetime64[s]")
+        for path, waiting in self._waiting.items():
+            due = np.array(sorted(time for time in waiting if time <= newest + JITTER))
             try:
-                if (
-                    len(due) and due.max() > read_until
-                ):  # It is read further, for the next forecasts.
-                    end = min(due.max() + LATE, newest)
-                    radar, read_until = self._frames(start, end), end
-                if (
-                    radar is not None
-                    and (seen := np.intersect1d(due, _seconds(radar["time"]))).size
-                ):
-                    waiting -= self._score(forecasts[start], start, seen, radar)
+                if len(due) and due[-1] > read_until:
+                    end = min(due[-1] + LATE, newest + JITTER)  # The next forecasts need these.
+                    radar, read_until = self._frames(self._starts[path], end), end
+                if len(due) and radar is not None:
+                    seen = due[matching_times(due, radar["time"].values) >= 0]
+                    waiting -= self._score(path, seen, radar) if len(seen) else set()
                 waiting -= {time for time in due if time < newest - LATE}
             except InputError as fault:  # One damaged forecast must not hold up the others.
                 faults.append(fault)
         if faults:
             raise faults[0]
 
-    def _catch_up(self, forecasts: dict[np.datetime64, Path]) -> None:
-        logged = {} if self._waiting else self._logged(forecasts)
-        waiting = dict(self._waiting)
-        for start in sorted(forecasts.keys() - waiting.keys()):
-            with open_forecast(forecasts[start]) as forecast:
-                times = _seconds(forecast["time"])
-            waiting[start], self._step = set(times) - logged.get(start, set()), times[0] - start
-        self._waiting = {start: waiting[start] for start in forecasts}
+    def _catch_up(self, forecasts: Sequence[Path]) -> None:
+        starts, waiting = dict(self._starts), dict(self._waiting)
+        for path in forecasts:
+            if path not in starts:
+                with open_forecast(path) as forecast:  # Its name leaves out the seconds.
+                    starts[path] = _seconds(forecast["forecast_reference_time"])[()]
+                    times = _seconds(forecast["time"])
+                waiting[path], self._step = set(times), times[0] - starts[path]
+        logged = {} if self._starts else self._logged(set(starts.values()))
+        self._starts = {path: starts[path] for path in forecasts}
+        self._waiting = {
+            path: waiting[path] - logged.get(starts[path], set()) for path in forecasts
+        }
 
     def _logged(self, starts: Collection[np.datetime64]) -> dict[np.datetime64, set[np.datetime64]]:
         logged: dict[str, set[np.datetime64]] = {f"{start}Z": set() for start in starts}
@@ -82,9 +92,8 @@ class ScoreLog:
                         logged[row["start"]].add(np.datetime64(row["time"].rstrip("Z"), "s"))
         return dict(zip(starts, logged.values(), strict=True))
 
-    def _score(
-        self, path: Path, start: np.datetime64, times: np.ndarray, radar: xr.DataArray
-    ) -> set[np.datetime64]:
+    def _score(self, path: Path, times: np.ndarray, radar: xr.DataArray) -> set[np.datetime64]:
+        start = self._starts[path]
         with open_forecast(path) as forecast:
             try:
                 report = verify_forecasts(forecast.sel(time=times), radar, SCORERS)
@@ -103,9 +112,14 @@ class ScoreLog:
         return scored
 
     def _frames(self, first: np.datetime64, last: np.datetime64) -> xr.DataArray | None:
-        most = int((last - first) / self._step) + 1
+        """The radar with its outages as NaN, which a lead that is scored alone would not show."""
+        most = int(1.25 * (last - first) / self._step) + 2  # Volume scans may come early.
         with suppress(NoFrames):
-            return open_between(self._inputs, first, last, most, **self._reading)
+            radar = open_between(self._inputs, first, last, most, **self._reading)
+            outages, times = OutageFinder(Grid.of(radar)), radar["time"].values
+            for frame, wait in zip(radar.values, np.diff(times, prepend=times[0]), strict=True):
+                frame[outages.mask(frame, wait / MINUTE)] = np.nan
+            return radar
         return None
 
     def _append(self, rows: list[dict[str, Any]]) -> None:

@@ -109,19 +109,20 @@ class Watcher:
         The inputs are also listed every `poll` seconds, since network mounts report no changes.
         """
         self._stop, due = stop or Event(), 0.0
-        for changes in watchfiles.watch(
-            *self.inputs,
-            watch_filter=lambda _, path: not self.folder.is_output(Path(path)),
-            debounce=300,
-            step=20,
-            rust_timeout=200,
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
-            stop_event=self._stop,
-        ):
-            if changes or time.monotonic() >= due:
-                self.cycle()
-                due = time.monotonic() + poll
+        with self.folder.claimed():
+            for changes in watchfiles.watch(
+                *self.inputs,
+                watch_filter=lambda _, path: not self.folder.is_output(Path(path)),
+                debounce=300,
+                step=20,
+                rust_timeout=200,
+                yield_on_timeout=True,
+                ignore_permission_denied=True,
+                stop_event=self._stop,
+            ):
+                if changes or time.monotonic() >= due:
+                    self.cycle()
+                    due = time.monotonic() + poll
 
     def cycle(self) -> None:
         """Do whatever is left to do. `faults` then holds the messages of what failed."""
@@ -236,8 +237,7 @@ class Watcher:
 
     def _verify(self, newest: np.datetime64) -> None:
         check_output(self.folder.scores, "score log", overwrite=self.settings.overwrite)
-        files = {start: self.folder.forecast(start) for start in self.folder.forecasts()}
-        self._scores.update(files, newest)
+        self._scores.update([*map(self.folder.forecast, self.folder.forecasts())], newest)
 
 
 class _Feed:

@@ -164,6 +164,36 @@ def test_it_says_once_when_the_feed_stalls_and_resumes(site, caplog, monkeypatch
     assert "resumed" in caplog.text
 
 
+@pytest.mark.usefixtures("no_viewer")
+@pytest.mark.parametrize("late", [[38] * 7, [0, 50, -40, 70, 0, -50, 80]])
+def test_stamps_off_the_minute_are_scored_once_each(site, late):
+    site.storm = site.storm[:7]
+    site.storm["time"] = site.storm.time + np.array(late, "timedelta64[s]")
+    site.deliver(0, 1, 2)
+    watcher = site.watcher()
+    for number in (3, 4, 5, 6):
+        site.deliver(number)
+        watcher.cycle()
+    site.watcher().cycle()
+    rows = pd.read_csv(site.live / "scores.csv")[::2].sort_values(["start", "lead_minutes"])
+    pairs = [(3, 4), (3, 5), (4, 5), (4, 6), (5, 6)]
+    errors = [abs(site.storm[a] - site.storm[b]).mean() for a, b in pairs]
+    np.testing.assert_allclose(rows["mae"], errors, atol=0.01)
+
+
+@pytest.mark.usefixtures("no_viewer")
+def test_an_outage_gets_no_forecast_and_no_score(site):
+    site.storm = prediff.simulate_storm(1, shape=(64, 80), frames=10, step_minutes=10)
+    site.storm[4:] = 0
+    site.deliver(0, 1, 2)
+    watcher = site.watcher(lead=60)
+    for number in range(3, 10):
+        site.deliver(number)
+        watcher.cycle()
+    assert ["the radar is out" in fault for fault in watcher.faults] == [True]
+    assert [path.name for path in site.live.iterdir()] == ["forecast_20000101T1230.nc"]
+
+
 def test_wrong_settings_and_foreign_files_are_refused_at_once(site):
     with pytest.raises(InputError, match="members must be"):
         site.watcher(members=0)
@@ -179,9 +209,11 @@ def test_the_command_answers_a_new_file_and_stops_on_sigterm(site):
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert any("T1230.nc" in message for message in process.stderr)
+            with pytest.raises(InputError, match="another prediff watch is writing here"):
+                site.watcher().run()
             site.deliver(4)
             assert any("T1240.nc" in message for message in process.stderr)
         finally:
             process.send_signal(signal.SIGTERM)
         assert (process.stderr.read(), process.wait()) == ("stopped\n", 0)
-    assert not list(site.live.glob(".*"))
+    assert not list(site.live.glob(".prediff-writing-*"))
