@@ -27,6 +27,8 @@ def parse_yaml(text: str | bytes, origin: object) -> Any:
     from ruamel.yaml import YAML, YAMLError
 
     try:
+        # ruamel's own check passes over every mapping that has a `<<` merge.
+        _refuse_repeats(YAML(typ="safe", pure=True).compose(text), set())
         return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         cause = " ".join(str(getattr(error, "problem", None) or error).split())
@@ -39,6 +41,22 @@ def suggestion(word: str, known: Sequence[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, or else all of them."""
     close = difflib.get_close_matches(word, known, n=1)
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+
+
+def _refuse_repeats(node: Any, visited: set[int]) -> None:
+    from ruamel.yaml.error import MarkedYAMLError
+
+    if node is None or node.id == "scalar" or id(node) in visited:
+        return
+    visited.add(id(node))
+    keys = set()
+    for child in node.value:
+        if node.id == "mapping":
+            key, child = child
+            if str(key.value) in keys:
+                raise MarkedYAMLError(None, None, f'duplicate key "{key.value}"', key.start_mark)
+            keys.add(str(key.value))
+        _refuse_repeats(child, visited)
 
 
 def _describe(kind: type, fault: Any) -> str:

@@ -27,6 +27,8 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
     ("text", "message"),
     [
         ("data: {units: dBZ}\nminutes: 3\ndata: {workers: 2}\n", 'line 3 .*duplicate key "data"'),
+        ("data:\n  <<: {units: mm}\n  workers: 1\n  workers: 2\n", 'line 4 .*key "workers"'),
+        ("data:\n  <<: {workers: 1, workers: 2}\n", 'duplicate key "workers"'),
         ("data:\n  workers: 1\n  workers: 2\n", 'duplicate key "workers"'),
         ("extends: a.yaml\n", "extends itself"),
         ("extends: deafult\n", "a.yaml: extends deafult: no such config"),
