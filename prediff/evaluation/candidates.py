@@ -71,13 +71,12 @@ def load_candidates(
         replace(each, name=str(model) if names.count(name) > 1 and _is_name(model) else name)
         for each, name, model in zip(entered, names, given, strict=True)
     ]
-    sampled = [
-        i for i, e in enumerate(entered) if "sampler" in e.about and loaded[i] is not given[i]
-    ]
+    sampled = any(
+        "sampler" in each.about and model is not named
+        for each, model, named in zip(entered, loaded, given, strict=True)
+    )
     if (options.get("sampler") or options.get("sampling_steps")) and not sampled:
         raise InputError("a sampler needs a trained model that is given by its name or folder")
-    for index in sampled if options.get("sampling_steps") else ():
-        entered[index].about["sampling_steps"] = options["sampling_steps"]
     if guidance is None:
         return entered
     guided = [

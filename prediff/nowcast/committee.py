@@ -64,7 +64,7 @@ class Committee(Forecaster):
         )
 
     def provenance(self) -> dict[str, Any]:
-        each = [network.provenance() for network in self.networks]
+        each = [{k: str(v) for k, v in network.provenance().items()} for network in self.networks]
         keys = dict.fromkeys(key for about in each for key in about)
         joined = {key: " + ".join(dict.fromkeys(a.get(key, "none") for a in each)) for key in keys}
         return joined | super().provenance()

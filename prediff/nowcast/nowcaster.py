@@ -150,6 +150,8 @@ class Nowcaster(Forecaster):
 
     def provenance(self) -> dict[str, Any]:
         about = super().provenance() | {"model_checksum": self.checksum, "sampler": self.sampler}
+        if steps := self._sampling[1]:
+            about["sampling_steps"] = steps
         calibration = self.model.calibration
         return about | ({} if calibration == Calibration() else {"calibration": str(calibration)})
 

@@ -179,3 +179,8 @@ def test_what_cannot_be_forecast_is_refused(model, storm, spoil, options, messag
 def test_persistence_repeats_the_last_frame(storm):
     rates = members_of(prediff.load_forecaster("persistence"), storm)
     np.testing.assert_allclose(rates, np.broadcast_to(storm[-1], (1, 6, 64, 80)), atol=1 / 128)
+
+
+def test_a_forecast_records_its_sampling_steps(model, storm):
+    other = prediff.Nowcaster(model.model, device="cpu", sampler="multistep", sampling_steps=3)
+    assert other.forecast(storm, members=1, lead=10).attrs["sampling_steps"] == 3
