@@ -20,7 +20,7 @@ from prediff.atomic import atomic_write
 from prediff.evaluation.candidates import Candidate, from_forecaster
 from prediff.evaluation.evaluator import ask
 from prediff.evaluation.radar import RAIN, radar_task
-from prediff.evaluation.task import Window
+from prediff.evaluation.task import Case
 from prediff.geometry.boxes import Box
 from prediff.nowcast.reading import read_input
 
@@ -32,7 +32,7 @@ def candidate(name: str) -> Candidate:
     return from_forecaster(load_forecaster(model, sampler=sampler or None), RAIN)
 
 
-def kept_forecast(steps: Candidate, window: Window, members: int, keep: Path | None) -> np.ndarray:
+def kept_forecast(steps: Candidate, window: Case, members: int, keep: Path | None) -> np.ndarray:
     if keep is None:
         return ask(steps, window, members, 0)
     if not (path := keep / f"{window.id}.npy").exists():
@@ -41,7 +41,7 @@ def kept_forecast(steps: Candidate, window: Window, members: int, keep: Path | N
     return np.load(path)
 
 
-def inflow_pixels(window: Window) -> np.ndarray:
+def inflow_pixels(window: Case) -> np.ndarray:
     """What the forecast file flags as coming from outside coverage, (lead, y, x)."""
     inputs = read_input(window.context, 4)
     carried = inputs.extrapolate(len(window.truth), Box.of(inputs.grid.shape))

@@ -67,7 +67,7 @@ def frame_crops(pool: Sequence[Window], rng: np.random.Generator, count: int, si
     return torch.from_numpy(np.stack([max(crop(), crop(), key=np.nansum) for _ in range(count)]))
 
 
-def window_canvas(window: Window, smallest: int, follows_motion: bool) -> LagrangianFrame:
+def lagrangian_frame_of(window: Window, smallest: int, follows_motion: bool) -> LagrangianFrame:
     """The window's Lagrangian frame, at least `smallest` pixels a side."""
     shape = window.past.shape[1:]
     motion = estimate_motion(window.past) if follows_motion else Motion.still(shape)
@@ -79,10 +79,10 @@ def window_canvas(window: Window, smallest: int, follows_motion: bool) -> Lagran
 
 def align_window(window: Window, smallest: int, follows_motion: bool) -> Pooled[Frames]:
     """The window on its Lagrangian frame, with most interest where rain will be observed."""
-    canvas = window_canvas(window, smallest, follows_motion)
+    moving = lagrangian_frame_of(window, smallest, follows_motion)
     past, future = (
         torch.from_numpy(frames.copy())[None]
-        for frames in (canvas.align_past(window.past), canvas.align_future(window.future))
+        for frames in (moving.align_past(window.past), moving.align_future(window.future))
     )
     interest = (to_log_rain(past[0, -1]).clamp_max(2) + 0.03) * future[0].isfinite().float().mean(0)
     scales = torch.tensor([[window.step_minutes], [window.pixel_km]], dtype=torch.float32)

@@ -17,7 +17,7 @@ from prediff.evaluation.journal import Journal
 from prediff.evaluation.request import Candidate, InvalidForecast, Request, as_array
 from prediff.evaluation.results import Scoring, compile_results
 from prediff.evaluation.tally import Record, Tally, video_record
-from prediff.evaluation.task import Task, Window
+from prediff.evaluation.task import Case, Task
 from prediff.geometry.grid import Grid
 from prediff.progress import progress_bar
 from prediff.verification.json_file import write_json
@@ -75,7 +75,7 @@ def run(
     return results
 
 
-def ask(candidate: Candidate, window: Window, members: int, seed: int) -> np.ndarray:
+def ask(candidate: Candidate, window: Case, members: int, seed: int) -> np.ndarray:
     """The candidate's (member, lead, y, x). Its seed depends on the window, not on the order."""
     own_seed = int.from_bytes(hashlib.sha256(f"{seed}/{window.id}".encode()).digest()[:4])
     request = Request(window.id, window.context.copy(), len(window.truth), members, own_seed)
@@ -109,9 +109,7 @@ def note_training_dates(task: Task, candidate: Candidate, warn: bool = True) -> 
     return replace(candidate, about=candidate.about | {"note": note, "training_dates_scored": seen})
 
 
-def _score(
-    task: Task, candidate: Candidate, window: Window, scoring: Scoring, maps: bool
-) -> Record:
+def _score(task: Task, candidate: Candidate, window: Case, scoring: Scoring, maps: bool) -> Record:
     started, unguided = time.perf_counter(), False
     try:
         forecast = ask(candidate, window, scoring.members, scoring.seed)
@@ -141,7 +139,7 @@ def _score(
     return record | tally.record()
 
 
-def _maps(window: Window, latest: np.ndarray, truth: np.ndarray, members: np.ndarray) -> np.ndarray:
+def _maps(window: Case, latest: np.ndarray, truth: np.ndarray, members: np.ndarray) -> np.ndarray:
     """Thinned and north up, in the order of `results.MAP_NAMES`."""
     every = -(-max(latest.shape) // EXAMPLE_PIXELS)
     members = np.where(np.isfinite(latest), members, np.nan)
@@ -149,7 +147,7 @@ def _maps(window: Window, latest: np.ndarray, truth: np.ndarray, members: np.nda
     return maps[:, *Grid.of(window.context).north_up][:, ::every, ::every]
 
 
-def _checksum(window: Window) -> np.ndarray:
+def _checksum(window: Case) -> np.ndarray:
     digest = hashlib.sha256()
     for frames in (window.context.values, window.truth):
         digest.update(np.nan_to_num(frames, nan=-1).tobytes())

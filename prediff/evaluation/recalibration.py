@@ -13,7 +13,7 @@ from prediff.evaluation.candidates import from_forecaster
 from prediff.evaluation.evaluator import ask, note_training_dates
 from prediff.evaluation.protocols import check_whole_number, open_task
 from prediff.evaluation.radar import RAIN
-from prediff.evaluation.task import Window
+from prediff.evaluation.task import Case
 from prediff.io.destination import check_output, kind_of
 from prediff.io.readers.files import Paths, existing_paths
 from prediff.models.calibration import Calibration
@@ -125,7 +125,7 @@ def choose(scores: np.ndarray, candidates: list[Calibration]) -> Recalibration:
 
 
 def _scores(
-    nowcaster: Nowcaster, candidates: list[Calibration], window: Window, members: int
+    nowcaster: Nowcaster, candidates: list[Calibration], window: Case, members: int
 ) -> list[float]:
     """The summed CRPS of each candidate. Only a new spread needs new members."""
     truth = RAIN.for_scoring(window.truth)

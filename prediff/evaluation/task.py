@@ -41,8 +41,8 @@ class Quantity:
 
 
 @dataclass(frozen=True)
-class Window:
-    """`context` (time, y, x) is all that a forecaster sees; `truth` (lead, y, x) follows it."""
+class Case:
+    """A window to score. A forecaster sees `context` (time, y, x); `truth` (lead, y, x) follows."""
 
     id: str
     context: xr.DataArray
@@ -97,10 +97,10 @@ class Event:
     read: Callable[[Sequence[int]], Frames]
     factors: dict[str, str] = field(default_factory=dict)
 
-    def windows(self) -> Iterator[Window]:
+    def windows(self) -> Iterator[Case]:
         frames = self.read([span.position for span in self.spans])
         for span, (context, truth) in zip(self.spans, frames, strict=True):
-            yield Window(span.id, context, truth)
+            yield Case(span.id, context, truth)
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Task:
         """Only radar contexts carry their true times and grid."""
         return self.protocol["name"] == "radar"
 
-    def slots(self, window: Window) -> list[int]:
+    def slots(self, window: Case) -> list[int]:
         """Each lead counts under the first of `lead_minutes` that is not before it."""
         minutes = np.arange(1, len(window.truth) + 1) * window.step / np.timedelta64(1, "m")
         return np.searchsorted(self.lead_minutes[:-1], minutes - 1e-6).tolist()

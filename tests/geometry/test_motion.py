@@ -66,8 +66,8 @@ def test_paths_follow_a_rotation():
 
 def test_rain_stands_still_on_the_moving_frame():
     frames = sliding(3, -2, frames=7)
-    canvas = LagrangianFrame(Motion(np.tile(np.float32([3, -2]), (40, 40, 1))), (32, 16), (64, 96))
-    aligned = np.concatenate([canvas.align_past(frames[:4]), canvas.align_future(frames[4:])])
+    moving = LagrangianFrame(Motion(np.tile(np.float32([3, -2]), (40, 40, 1))), (32, 16), (64, 96))
+    aligned = np.concatenate([moving.align_past(frames[:4]), moving.align_future(frames[4:])])
     np.testing.assert_array_equal(aligned, np.broadcast_to(frames[3, 32:96, 16:112], aligned.shape))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prediff.data.pool import Pooled, choose_crops, window_canvas
+from prediff.data.pool import Pooled, choose_crops, lagrangian_frame_of
 from prediff.data.windows import Window
 from prediff.geometry.boxes import Box
 from prediff.geometry.motion import LATTICE, Motion, to_lattice
@@ -61,7 +61,7 @@ def crop_feed(space: "LatentSpace", encoded: bool) -> Feed:
 def prepare_window(
     space: "LatentSpace", encoded: bool, window: Window, schedule: Schedule
 ) -> Pooled[Batch]:
-    frame, leads = window_canvas(window, schedule.crop_pixels, True), len(window.future)
+    frame, leads = lagrangian_frame_of(window, schedule.crop_pixels, True), len(window.future)
     height, width = (size - size % space.layout.cell for size in frame.shape)
     frame = replace(frame, shape=(height, width))
     observed = observe(space, window.past, frame, leads, window.step_minutes, window.pixel_km)
