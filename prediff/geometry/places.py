@@ -24,6 +24,8 @@ _POINT_COLUMNS = {
     LONLAT: (("lon", "longitude", "long", "lng"), ("lat", "latitude")),
     OWN_COORDINATES: (("x",), ("y",)),
 }
+HEADER_LINES = 50  # A title or notes may stand above the header.
+_BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null")
 _NAME_PROPERTIES = ("name", "place", "town", "station", "id")
 # What a file holds: each feature's geometry and properties, and the coordinate system.
 _Features = tuple[list[Any], list[dict[str, Any]], str | None]
@@ -148,19 +150,33 @@ def _gis(path: Path) -> _Features:
 
 def _table(path: Path) -> _Features:
     """Spreadsheets in much of the world save semicolons between cells and commas in numbers."""
-    lines = [line for line in _text(path).splitlines(True) if line.strip(" ,;\t\r\n")]
-    if lines and lines[0].lower().startswith("sep="):
-        del lines[0]
-    reader = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True)
-    header = [name.strip() for name in next(reader)]
-    rows = [dict(zip(header, row, strict=False)) for row in reader]
-    for crs, axes in _POINT_COLUMNS.items():
-        columns = [next((k for k in header if k.lower() in names), "") for names in axes]
-        if all(columns):
-            cells = [[row.get(k, "").strip().replace(",", ".") for k in columns] for row in rows]
-            points = [shapely.Point([*map(float, pair)]) if all(pair) else None for pair in cells]
-            return points, rows, crs
-    raise ValueError(f"it needs the columns lon and lat, or x and y, but has {', '.join(header)}")
+    lines = _text(path).splitlines(True)
+    for top, line in enumerate(lines[:HEADER_LINES]):
+        dialect: Any = {"delimiter": max(",;\t", key=line.count), "skipinitialspace": True}
+        header = [name.strip() for name in next(csv.reader([line], **dialect))]
+        for crs, axes in _POINT_COLUMNS.items():
+            columns = [next((k for k in header if k.lower() in names), "") for names in axes]
+            if all(columns):
+                reader = csv.reader(lines[top + 1 :], **dialect)
+                rows = {
+                    top + 1 + reader.line_num: dict(zip(header, row, strict=False))
+                    for row in reader
+                    if "".join(row).strip()
+                }
+                points = [_point([row.get(k, "") for k in columns], n) for n, row in rows.items()]
+                return points, list(rows.values()), crs
+    found = f"begins with {lines[0].strip()[:80]!r}" if lines else "is empty"
+    raise ValueError(f"it needs the columns lon and lat, or x and y, but {found}")
+
+
+def _point(cells: list[str], line: int) -> shapely.Point | None:
+    cells = [cell.strip() for cell in cells]
+    if any(cell.lower() in _BLANKS for cell in cells):
+        return None
+    try:
+        return shapely.Point([float(cell.replace(",", ".")) for cell in cells])
+    except ValueError:
+        raise ValueError(f"line {line} has {' and '.join(cells)}, not two numbers") from None
 
 
 def _text(path: Path) -> str:

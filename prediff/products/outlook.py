@@ -124,7 +124,8 @@ def describe_outlook(outlook: pd.DataFrame) -> str:
     """An outlook as a table for the terminal, with a line for each place."""
     table, first = _by_place(outlook), outlook.iloc[0]
     quantiles = [name for name in table if name.startswith("total_q")]
-    columns = {"Place": ["".join(filter(str.isprintable, name)) for name in table.index]}
+    names = (" ".join(name.split()) for name in table.index)
+    columns = {"Place": ["".join(filter(str.isprintable, name)) for name in names]}
     for amount in outlook["amount_mm"].unique():
         pairs = table[[f"probability_{amount:g}mm", f"probability_anywhere_{amount:g}mm"]].values
         columns[f"{amount:g} mm"] = [*map(_chance, *pairs.T, table["unobserved_share"])]

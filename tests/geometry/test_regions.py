@@ -147,3 +147,13 @@ def test_a_damaged_file_is_named(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=f"{name}: not a usable file of places"):
         read_places(tmp_path / name)
+
+
+def test_a_table_may_have_a_title_and_a_wrong_cell_is_named_by_its_line(tmp_path):
+    path, text = tmp_path / "gauges.csv", "Gauges, 2024\n\nname;lon;lat\nA;5,5;52\n;;\nB;n/a;\n"
+    path.write_text(text)
+    shapes = {name: place.geometry.wkt for name, place in read_places(path).items()}
+    assert shapes == {"A": "POINT (5.5 52)", "B": "POINT EMPTY"}
+    path.write_text(text + "C;about 5;52\n")
+    with pytest.raises(InputError, match="line 7 has about 5 and 52"):
+        read_places(path)
