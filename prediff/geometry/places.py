@@ -157,14 +157,12 @@ def _table(path: Path) -> _Features:
         for crs, axes in _POINT_COLUMNS.items():
             columns = [next((k for k in header if k.lower() in names), "") for names in axes]
             if all(columns):
-                reader = csv.reader(lines[top + 1 :], **dialect)
-                rows = {
-                    top + 1 + reader.line_num: dict(zip(header, row, strict=False))
-                    for row in reader
-                    if "".join(row).strip()
-                }
-                points = [_point([row.get(k, "") for k in columns], n) for n, row in rows.items()]
-                return points, list(rows.values()), crs
+                reader, points, rows = csv.reader(lines[top + 1 :], **dialect), [], []
+                for cells in filter(lambda cells: "".join(cells).strip(), reader):
+                    rows.append(row := dict(zip(header, cells, strict=False)))
+                    number = top + 1 + reader.line_num
+                    points.append(_point([row.get(name, "") for name in columns], number))
+                return points, rows, crs
     found = f"begins with {lines[0].strip()[:80]!r}" if lines else "is empty"
     raise ValueError(f"it needs the columns lon and lat, or x and y, but {found}")
 

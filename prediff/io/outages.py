@@ -23,7 +23,7 @@ LARGE_KM2 = 3000
 # or if the whole grid loses this share of its rain and at least this area. Less may be showers.
 LOST_SHARE, LEAST_KM2 = 0.35, 500
 BLANK_KM2 = 100  # A frame with less echo than this may hold nothing but clutter.
-LONGEST_GAP_MINUTES = 60  # In a longer gap any rain may die.
+LONGEST_GAP_MINUTES = 45  # In a longer gap any rain may die.
 LONGEST_OUTAGE_MINUTES = 360  # After this, rain that vanished says nothing about the sky.
 
 

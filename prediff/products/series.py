@@ -106,7 +106,9 @@ def _observed_rain(
     periods = [radar.period_at(at) if are_amounts else None for at in range(len(times))]
     step = time_step(times) if len(times) > 1 else periods[0] or step
     if step is None:
-        raise InputError("the radar has only one frame, so the time that it stands for is unknown")
+        raise InputError(
+            f"{radar.newest.name}: only one frame, so the time that it stands for is unknown"
+        )
     if (end - times[0]) / step * len(pixels.places) > MAX_ROWS:
         raise InputError(f"the radar since {times[0]} gives too long a series; give --start")
     radar.read_checked(range(len(times))[-3:])
