@@ -84,7 +84,8 @@ def ensemble_stream(
         missing_context_times=" ".join(map(str, inputs.missing_times)),
         invalid_input_pixels=inputs.invalid_pixels,
     )
-    return ImageStream(header.assign_attrs(attrs), variables, tiles[0].shape, pieces, footer)
+    header = header.assign_attrs(attrs)
+    return ImageStream(header, variables, tiles[0].shape, pieces, footer, [inputs.name])
 
 
 class _Tally:

@@ -176,3 +176,11 @@ def test_a_full_disk_leaves_no_file_open(storm, tmp_path, room):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert process.num_fds() <= before
+
+
+def test_save_never_replaces_the_radar_that_it_forecasts_from(storm, tmp_path):
+    storm.to_netcdf(path := tmp_path / "radar.nc")
+    stream = prediff.load_forecaster("persistence").stream(prediff.open_radar(path))
+    with pytest.raises(InputError, match="one of the inputs"):
+        stream.save(path, overwrite=True)
+    assert len(prediff.open_radar(path)) == 4
