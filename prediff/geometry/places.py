@@ -132,7 +132,7 @@ def _geojson(geojson: Mapping[str, Any]) -> _Features:
         for each in features
     ]
     crs = (geojson.get("crs") or {}).get("properties", {}).get("name")
-    return [shape(each) if each else None for each in geometries], properties, crs
+    return [shape(dict(each)) if each else None for each in geometries], properties, crs
 
 
 def _gis(path: Path) -> _Features:

@@ -53,7 +53,8 @@ class OutputFolder:
 
     def forecasts(self) -> dict[np.datetime64, str]:
         """The checksum of each of the watcher's forecasts by its start, oldest first."""
-        known, self._checksums, found = self._checksums, {}, {}
+        found: dict[np.datetime64, str] = {}
+        known, self._checksums = self._checksums, {}
         for path in sorted(filter(_is_forecast, self.path.glob("forecast_*.nc"))):
             with suppress(OSError, ValueError):
                 key = path.name, path.stat().st_mtime_ns

@@ -53,7 +53,8 @@ class ScoreLog:
             newest: The time of the newest frame.
         """
         self._catch_up(forecasts)
-        faults, radar, read_until = [], None, np.datetime64(0, "s")
+        faults, radar = [], None
+        read_until: np.datetime64 = np.datetime64(0, "s")
         for path, waiting in self._waiting.items():
             due = np.array(sorted(time for time in waiting if time <= newest + JITTER))
             try:
@@ -154,5 +155,5 @@ def _cell(value: Any) -> Any:
     return int(value) if isinstance(value, float) else value
 
 
-def _seconds(times: xr.DataArray) -> np.ndarray:
+def _seconds(times: xr.DataArray) -> Any:
     return times.values.astype("datetime64[s]")

@@ -178,7 +178,7 @@ class Watcher:
 
     def _forecast_and_show(self, newest: np.datetime64, radar: xr.DataArray | None) -> None:
         radar = self._context(newest) if radar is None else radar
-        self._feed.step = np.diff(radar["time"].values).min(initial=20 * MINUTE)
+        self._feed.step = min([*np.diff(radar["time"].values), 20 * MINUTE])
         self._attempt(self._forecast, radar)
         self._catch_up(radar["time"].values[:-1])
 

@@ -108,7 +108,7 @@ def write_outlook(
             "type": "Feature",
             "properties": about,
             "geometry": None
-            if shape.is_empty
+            if shapely.is_empty(shape)
             else json.loads(shapely.to_geojson(shapely.orient_polygons(shape))),
         }
         for about, shape in zip(

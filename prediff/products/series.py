@@ -3,6 +3,7 @@
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,10 +62,8 @@ def place_series(
         rain = _observed_rain(observed, PlacePixels(places, observed.grid), end, None)
         rain["total_mm"] = rain["depth_mm"].cumsum("time", skipna=False)
         return _table(rain.expand_dims(realization=[0]), end)
-    start, pixels = (
-        forecast["forecast_reference_time"].values,
-        PlacePixels(places, Grid.of(forecast)),
-    )
+    start: Any = forecast["forecast_reference_time"].values[()]
+    pixels = PlacePixels(places, Grid.of(forecast))
     rain = place_rain(forecast, pixels).drop_vars("wettest_mm")
     if observed is not None:
         name = observed.newest.name
@@ -153,7 +152,7 @@ def _table(rain: xr.Dataset, start: np.datetime64) -> pd.DataFrame:
     table = table.reset_index()
     table.insert(3, "lead_minutes", (table["time"] - start) / MINUTE)
     source = np.where(table["lead_minutes"] > 0, "forecast", "observed")
-    return table.assign(issue_time=start[()], source=source)
+    return table.assign(issue_time=start, source=source)
 
 
 def _axes(series: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
