@@ -15,6 +15,7 @@ app = Typer()
 
 @app.command()
 @reads_radar
+@options.runs_model
 def nowcast(
     inputs: options.Inputs,
     output: options.DatasetOutput,
@@ -25,27 +26,16 @@ def nowcast(
     seed: options.Seed = 0,
     model: options.Model = "default",
     threshold: options.Thresholds = None,
-    batch_size: options.BatchSize = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    sampler: options.Sampler = None,
-    sampling_steps: options.SamplingSteps = None,
     overwrite: options.Overwrite = False,
     *,
+    running: dict[str, Any],
     reading: dict[str, Any],
 ) -> None:
     """Forecast rain from the latest radar frames, as an ensemble with probabilities."""
     from prediff.nowcast.registry import load_forecaster
 
     check_output(output, "forecast", inputs, overwrite)  # before the slow part
-    forecaster = load_forecaster(
-        model,
-        device=device,
-        precision=precision,
-        sampler=sampler,
-        sampling_steps=sampling_steps,
-        batch_size=batch_size,
-    )
+    forecaster = load_forecaster(model, **running)
     radar = options.open_context(forecaster, inputs, max_age, at=at, **reading)
     output = options.with_time(output, radar)
     check_output(output, "forecast", inputs, overwrite)

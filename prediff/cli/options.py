@@ -1,7 +1,10 @@
 """Options that several commands share."""
 
+import inspect
 import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -79,6 +82,38 @@ SamplingSteps = Annotated[
     int | None, Option(min=1, help="The steps of a multistep sampler.", show_default="the model's")
 ]
 Split = Annotated[Literal["train", "validation", "test"], Option(help="The part of SEVIR.")]
+
+
+def with_options(
+    command: Callable[..., None], name: str, group: Sequence[inspect.Parameter]
+) -> Callable[..., None]:
+    """Give a command a group of options, which it gets as the dict `name` without the Nones."""
+    signature = inspect.signature(command, eval_str=True)
+    shown = [*(each for each in signature.parameters.values() if each.name != name), *group]
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        values = {each.name: arguments.pop(each.name, None) for each in group}
+        command(**arguments, **{name: {k: v for k, v in values.items() if v is not None}})
+
+    run.__dict__["__signature__"] = signature.replace(parameters=shown)
+    run.__annotations__ = {each.name: each.annotation for each in shown}
+    return run
+
+
+def runs_model(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `Nowcaster`, in place of its parameter `running`."""
+
+    def options(
+        *,
+        batch_size: BatchSize = None,
+        device: Device = "auto",
+        precision: Precision = "auto",
+        sampler: Sampler = None,
+        sampling_steps: SamplingSteps = None,
+    ) -> None: ...
+
+    return with_options(command, "running", [*inspect.signature(options).parameters.values()])
 
 
 def given(**values: Any) -> dict[str, Any]:

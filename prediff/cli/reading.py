@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
 from typing import Annotated, Any
 
 from typer import Option
+
+from prediff.cli.options import with_options
 
 
 def _option(name: str, kind: Any, text: str, **settings: Any) -> inspect.Parameter:
@@ -52,14 +53,4 @@ def reads_radar(command: Callable[..., None]) -> Callable[..., None]:
         def wettest(inputs: list[Path], *, reading: dict[str, Any]) -> None:
             print(open_radar(inputs, **reading).max())
     """
-    signature = inspect.signature(command, eval_str=True)
-    own = [each for each in signature.parameters.values() if each.name != "reading"]
-
-    @wraps(command)
-    def run(**arguments: Any) -> None:
-        given = {each.name: arguments.pop(each.name, None) for each in _OPTIONS}
-        command(**arguments, reading={k: value for k, value in given.items() if value is not None})
-
-    run.__dict__["__signature__"] = signature.replace(parameters=[*own, *_OPTIONS])
-    run.__annotations__ = {each.name: each.annotation for each in (*own, *_OPTIONS)}
-    return run
+    return with_options(command, "reading", _OPTIONS)

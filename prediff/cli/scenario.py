@@ -30,6 +30,7 @@ def _request(text: str, **settings: Any) -> Any:
 
 @app.command()
 @reads_radar
+@options.runs_model
 def scenario(
     inputs: options.Inputs,
     output: options.DatasetOutput,
@@ -75,13 +76,9 @@ def scenario(
     max_age: options.MaxAge = None,
     seed: options.Seed = 0,
     model: Annotated[str, Option(help="default, or a model folder.")] = "default",
-    batch_size: options.BatchSize = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    sampler: options.Sampler = None,
-    sampling_steps: options.SamplingSteps = None,
     overwrite: options.Overwrite = False,
     *,
+    running: dict[str, Any],
     reading: dict[str, Any],
 ) -> None:
     """Make members that meet a request, such as an extreme total, and say how likely it is."""
@@ -110,14 +107,7 @@ def scenario(
     goal = {"target": mean_rate if total is None else total, "sigma": sigma, "chance": chance}
     wanted = _constraints(constraints, measure or by_default, goal, region)
     check_request_size(split_requests(wanted, vil), open_grid(inputs, at=at, **reading), inputs[0])
-    nowcaster = Nowcaster.from_pretrained(
-        model,
-        device=device,
-        precision=precision,
-        sampler=sampler,
-        sampling_steps=sampling_steps,
-        batch_size=batch_size,
-    )
+    nowcaster = Nowcaster.from_pretrained(model, **running)
     radar = options.open_context(nowcaster, inputs, max_age, at=at, **reading)
     output = options.with_time(output, radar)
     check_output(output, "scenario", inputs, overwrite)

@@ -22,6 +22,7 @@ REPEAT_SECONDS = 600
 
 @app.command()
 @reads_radar
+@options.runs_model
 def watch(
     inputs: options.Inputs,
     output: Annotated[Path, Option("--output", "-o", help="The folder to write to.")],
@@ -45,13 +46,9 @@ def watch(
     seed: options.Seed = 0,
     model: options.Model = "default",
     threshold: options.Thresholds = None,
-    batch_size: options.BatchSize = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    sampler: options.Sampler = None,
-    sampling_steps: options.SamplingSteps = None,
     overwrite: options.Overwrite = False,
     *,
+    running: dict[str, Any],
     reading: dict[str, Any],
 ) -> None:
     """Forecast from each new radar frame, with an outlook, a viewer and a log of scores."""
@@ -87,14 +84,7 @@ def watch(
             reading=reading,
             **options.given(thresholds=threshold, amounts=amount),
         )
-        forecaster = load_forecaster(
-            model,
-            device=device,
-            precision=precision,
-            sampler=sampler,
-            sampling_steps=sampling_steps,
-            batch_size=batch_size,
-        )
+        forecaster = load_forecaster(model, **running)
         watcher = Watcher(forecaster, inputs, output, settings)
         for path in watcher.folder.outlooks if places else ():
             check_output(path, "outlook", places or (), overwrite)
