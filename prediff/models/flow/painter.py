@@ -14,8 +14,8 @@ from prediff_autoencoder import from_log_rain
 from prediff_autoencoder.deformation import FINE, MARGIN, Basis, paint, with_noise
 from prediff_autoencoder.scale import KNEE_RATE
 
-PATCH_CELLS = 16
-CACHED_PATCHES = 32  # So many stay in a CPU's cache.
+PATCH_CELLS = 8
+CACHED_PATCHES = 256  # So many stay in a CPU's cache.
 DRY_LOG_RAIN = math.log1p(0.05 / KNEE_RATE)
 GRAIN_STREAM, GRAIN_SQUARE = 100, 128
 
