@@ -54,7 +54,7 @@ class Nowcaster(Forecaster):
             "multistep", and a published PreDiff has "ddpm", "ddim" and "dpm-solver". It may also
             be a diffusers scheduler, or a function `(denoiser, noise) -> latents`.
         sampling_steps: The steps of a scheduler or of a named multistep sampler.
-        batch_size: Members made at once; by default what suits the device and the grid.
+        batch_size: Members made at once; by default one on a CPU, and more on a GPU.
         tile_pixels: The longest side of the tiles that a larger grid is made in; None for none.
 
     Example:
@@ -172,7 +172,10 @@ class Nowcaster(Forecaster):
             yield from repeat(np.broadcast_to(np.float32(0), (leads, *box.shape)), len(numbers))
             return
         rollout = self.rollout(inputs, wet, leads, seed)
-        size, (top, left) = self.members_at_once(rollout.blocks[0]), wet.within(box).origin
+        # One at a time, a member is the same to the last bit however many others there are.
+        singly = self.device.type == "cpu" and not self.batch_size
+        size = 1 if singly else self.members_at_once(rollout.blocks[0])
+        top, left = wet.within(box).origin
         margins = (0, 0), (top, box.bottom - wet.bottom), (left, box.right - wet.right)
         for first in range(0, len(numbers), size):
             with out_of_memory_hint("use a smaller --batch-size"):
