@@ -182,6 +182,9 @@ class Series:
         radar.attrs |= {**self.newest.credit, "invalid_pixels": impossible}
         if (period := self.overlap(positions)) is not None:
             radar.attrs[PERIOD_ATTRIBUTE] = float(period / MINUTE)
+        elif len(periods := {self.period_at(at) for at in positions}) > 1 and None not in periods:
+            minutes = np.array([self.period_at(at) for at in positions]) / MINUTE
+            radar.coords[PERIOD_ATTRIBUTE] = "time", minutes
         radar.encoding["source"] = self.newest.name
         return radar
 

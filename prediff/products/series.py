@@ -101,8 +101,9 @@ def _observed_rain(
 ) -> xr.Dataset:
     """By (time, place), up to `end`. A frame counts for the time since the one before."""
     times = np.minimum(radar.times[radar.times <= end + JITTER], end)
-    are_amounts = radar.units.kind == "amount"
-    periods = [radar.period_at(at) if are_amounts else None for at in range(len(times))]
+    periods = [radar.period_at(at) for at in range(len(times))]
+    if radar.units.kind != "amount" and len(set(periods)) == 1:  # A rate's is only its scan's.
+        periods = [None] * len(times)
     step = time_step(times) if len(times) > 1 else periods[0] or step
     if step is None:
         raise InputError(

@@ -108,6 +108,8 @@ def test_a_series_keeps_amounts_whose_period_changes(run):
     ).to_netcdf("amounts.nc")
     run("series", "amounts.nc", "--point", "1,1", "-o", "s.csv")
     np.testing.assert_allclose(pd.read_csv("s.csv")["depth_mm"], [1, 2, 3, 4, 5, np.nan, np.nan, 6])
+    table = prediff.place_series(None, {"gauge": (1, 1)}, prediff.open_radar("amounts.nc"))
+    np.testing.assert_allclose(table["depth_mm"], pd.read_csv("s.csv")["depth_mm"])
 
 
 def test_a_series_refuses_radar_whose_dry_pixels_are_masked(storm):

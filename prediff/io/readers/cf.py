@@ -19,7 +19,8 @@ from prediff.io.readers.source import Damaged, NotObserved, ReadOptions, Source
 from prediff.io.times import MINUTE, SECOND, parse_time
 from prediff.io.units import Units, parse_units
 
-PERIOD_ATTRIBUTE = "averaging_minutes"  # on rates that are the means of overlapping totals
+# On rates from amounts: an attribute if those overlap, and a coordinate if their period varies.
+PERIOD_ATTRIBUTE = "averaging_minutes"
 _STANDARD_NAMES = {
     *("lwe_precipitation_rate", "precipitation_flux", "rainfall_flux", "rainfall_rate"),
     *("precipitation_amount", "rainfall_amount", "equivalent_reflectivity_factor"),
@@ -187,6 +188,8 @@ def _times_and_periods(
             return times, np.maximum(times - starts, SECOND)
         if total := re.search(r"QPE_?(\d\d)([HM])", variable):  # MRMS, as servers convert it
             minutes = int(total[1]) * (60 if total[2] == "H" else 1)
+    if PERIOD_ATTRIBUTE in dataset.variables:
+        return times, np.rint(60 * dataset[PERIOD_ATTRIBUTE].values.ravel()).astype(int) * SECOND
     return times, np.full(len(times), round(60 * minutes) * SECOND) if minutes else None
 
 
