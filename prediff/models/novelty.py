@@ -18,7 +18,7 @@ WET_RATE, LEAST_WET_SHARE = 0.1, 0.02
 # A few odd patches, as of clutter, are in any image, so the strangest are passed over.
 ODD_SHARE, ODD_PATCHES = 0.15, 3
 NOISE_VARIANCE = 0.15  # Directions in which training patches vary less are not stretched further.
-LIMIT_QUANTILE = 0.95
+LIMIT_QUANTILE = 0.98
 LEAST_LIMIT = 1.0  # In an archive of one storm, every window has a near twin.
 
 
@@ -39,7 +39,7 @@ class NoveltyDetector(nn.Module):
         self.register_buffer("limit", torch.zeros(()))
 
     def score(self, encoder: Encoder, frames: np.ndarray) -> float:
-        """Above 1 is stranger than 95% of windows of an unseen radar; NaN if nothing was fitted."""
+        """Above 1 is stranger than 98% of windows of an unseen radar; NaN if nothing was fitted."""
         if not self.limit:
             return math.nan
         return float(self._distance(self._describe(encoder, frames)) / self.limit)
