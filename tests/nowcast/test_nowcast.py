@@ -138,9 +138,9 @@ def test_rain_moves_at_its_speed_over_ground(model, step, pixel_km):
         8 * np.exp(-((x - 60 - speed * step * t) ** 2 + (y - 48) ** 2) / 300) for t in range(-3, 1)
     ]
     radar = prediff.simulate_storm(shape=y.shape, frames=4, step_minutes=step, pixel_km=pixel_km)
-    last = members_of(
-        model, radar.copy(data=np.where(np.array(frames) > 0.1, frames, 0)), members=8, lead=30
-    )[:, -1]
+    radar = radar.copy(data=np.where(np.array(frames) > 0.1, frames, 0))
+    forecast = model.forecast(radar, members=8, lead=30).isel(time=-1)
+    last = forecast["precip_intensity"].where(forecast["unobserved_inflow"] == 0)
     minutes = last["forecast_period"] / np.timedelta64(1, "m")
     assert float((last * x).sum() / last.sum()) - 60 == pytest.approx(
         float(speed * minutes), rel=0.25

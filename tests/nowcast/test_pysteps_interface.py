@@ -61,9 +61,10 @@ def test_blending_takes_it_as_an_external_nowcast(model, tmp_path, monkeypatch):
         **shared,
     )
     assert blended.shape == (2, 3, 128, 128)
-    first = np.corrcoef([*blended[:, 0].reshape(2, -1), *nowcast[:, 1].reshape(2, -1)])[:2, 2:]
-    assert first[0, 0] > first[0, 1]
-    assert first[1, 1] > first[1, 0], "each blended member should follow its own nowcast member"
+    apart = [(one - other).ravel() for one, other in (blended[:, 0], nowcast[:, 1])]
+    assert np.corrcoef(apart)[0, 1] > 0.2, (
+        "each blended member should follow its own nowcast member"
+    )
 
 
 def test_it_has_the_parameters_of_steps_in_their_order():

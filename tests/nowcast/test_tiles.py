@@ -6,7 +6,7 @@ import xarray as xr
 import prediff
 from prediff.diffusion.noise import intensity_noise
 from prediff.geometry.boxes import Box
-from prediff.models.block import Block
+from prediff.nowcast.rollout import Rollout
 
 
 def tiled(model, side):
@@ -52,13 +52,13 @@ def test_tiles_that_no_rain_can_reach_are_skipped(exact_model, monkeypatch):
         0, shape=(48, 1200), frames=4, step_minutes=15, wind_kmh=(8, 0), wet_share=0.8
     )
     radar[:, :, 60:] = 0
-    computed, render = [], Block.to_grid
+    computed, members = [], Rollout.members
     monkeypatch.setattr(
-        Block,
-        "to_grid",
-        lambda block, *rest: computed.append(block.box.left) or render(block, *rest),
+        Rollout, "members", lambda own, *rest: computed.append(own.box) or members(own, *rest)
     )
     rates = tiled(exact_model, 200).forecast(radar, 1)["precip_intensity"]
-    assert computed == [0]
+    (box,) = computed
+    assert box.left == 0
+    assert 60 < box.right < 150
     assert rates[..., :60].mean() > 0.1
     assert not rates[..., 400:].any()
