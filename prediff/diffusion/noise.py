@@ -4,11 +4,11 @@ Such noise leaves a network little to move, so few steps give the full spread. I
 function of white noise, and the white noise is fixed to its place, so tiles share it.
 """
 
-from functools import lru_cache
 import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 
 import torch

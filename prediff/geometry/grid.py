@@ -176,7 +176,9 @@ class Grid:
         if self.crs is None:
             raise InputError("the grid has no projection, so it has no longitude and latitude")
         points = np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float))
-        first, second = projections.lonlat_transformer(self.crs).transform(*points, direction=way)
+        first, second = projections.lonlat_transformer(self.crs).transform(
+            points[0], points[1], direction=way
+        )
         return np.asarray(first), np.asarray(second)
 
     def _described(self, coordinate: xr.Variable, axis: str) -> xr.Variable:

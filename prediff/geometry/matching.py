@@ -17,7 +17,7 @@ CLEAR_GAIN = 0.8
 
 
 def search_shifts(images: dict[int, np.ndarray], velocity: np.ndarray) -> np.ndarray | None:
-    """`velocity`, replaced in each block where a plain shift fits clearly better; None if nowhere."""
+    """`velocity`, with a plain shift in each block where that fits far better; None if nowhere."""
     pairs, found = _matched_pairs(images), None
     spans = (
         np.linspace(0, n, max(round(n / BLOCK_CELLS), 1) + 1, dtype=int) for n in images[0].shape

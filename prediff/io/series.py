@@ -303,7 +303,7 @@ def newest_time(paths: Paths, **options: Any) -> np.datetime64 | None:
         sources = scan_paths(paths, ReadOptions(**options), frames=1).sources
     except (NoFrames, Damaged, NotObserved):
         return None
-    return round_stamps(max(source.times.max() for source in sources))
+    return round_stamps(np.concatenate([source.times for source in sources])).max()
 
 
 def radar_array(rates: np.ndarray, times: np.ndarray, grid: Grid) -> xr.DataArray:

@@ -96,7 +96,7 @@ def parse_span(start: Time | None, end: Time | None) -> tuple[np.datetime64, np.
     last = _LAST_TIME
     if end is not None:
         whole_day = len(str(end)) <= len("2025-03-09")
-        last = parse_time(end, "--end") + (24 * 60 if whole_day else 1) * MINUTE
+        last = np.add(parse_time(end, "--end"), (24 * 60 if whole_day else 1) * MINUTE)
         last -= JITTER // 2 + SECOND if whole_day else SECOND
     if first > last:
         raise InputError(f"--start {start} is after --end {end}")

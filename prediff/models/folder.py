@@ -91,9 +91,9 @@ def load_model(name: str | Path) -> tuple[Model, Manifest]:
     if hashlib.sha256(weights).hexdigest() != manifest.sha256:
         raise InputError(f"{path}: damaged; its checksum is not the one in {CONFIG_FILE}")
     kind = model_family(manifest.kind)
-    spec = validate(type(kind.recipe.model), manifest.model, folder / CONFIG_FILE)
+    config = validate(type(kind.recipe.model), manifest.model, folder / CONFIG_FILE)
     with torch.random.fork_rng(devices=[]):  # Initialisation must not disturb the caller's stream.
-        model = kind(spec)
+        model = kind(config)
     model.calibration = manifest.calibration
     try:
         tensors = safetensors.torch.load(weights)

@@ -53,12 +53,14 @@ class Inflow:
         """Motion shows only where two frames hold rain."""
         inputs = self._inputs
         wet = sorted(np.count_nonzero(frame >= WET_RATE) for frame in inputs.frames)
-        return inputs.known_motion is not None or wet[-2] * inputs.grid.pixel_km**2 >= TRACKABLE_KM2
+        return inputs.known_motion is not None or bool(
+            wet[-2] * inputs.grid.pixel_km**2 >= TRACKABLE_KM2
+        )
 
     @cached_property
     def _km_from_edge(self) -> np.ndarray:
         km = self._inputs.grid.pixel_km
         side = int(SMALL_HOLE_KM / km) | 1
         seen = self._inputs.coverage.astype(np.uint8)
-        seen = cv2.morphologyEx(seen, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
+        seen[...] = cv2.morphologyEx(seen, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
         return cv2.distanceTransform(np.pad(seen, 1), cv2.DIST_L2, 5)[1:-1, 1:-1] * np.float32(km)

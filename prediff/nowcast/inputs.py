@@ -80,5 +80,5 @@ class NowcastInput:
     @cached_property
     def _closeness(self) -> np.ndarray:
         """On the lattice: 1 / (1 + the cells to the nearest rain in any frame)."""
-        dry = to_lattice((self.frames > DRY_RATE).any(0).astype(np.float32)) == 0
+        dry = to_lattice(np.asarray((self.frames > DRY_RATE).any(0), np.float32)) == 0
         return 1 / (1 + cv2.distanceTransform(dry.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5))

@@ -36,7 +36,8 @@ def draw_geography(axes: Axes, grid: Grid, overlay: Overlay | None = None) -> No
     axes.set_aspect(height_km / (top - bottom) * (right - left) / width_km)
     axes.set_facecolor(WATER if geography.has_atlas else LAND)
     axes.spines[:].set(color=FAINT_INK, linewidth=0.6)
-    size = axes.get_position().transformed(axes.figure.transSubfigure).size * 72 / axes.figure.dpi
+    pixels = axes.get_position().transformed(axes.figure.transSubfigure).size
+    size = np.multiply(pixels, 72 / axes.figure.dpi)
     weight = float(np.clip(size.max() / LARGE_POINTS, 0.65, 1))
 
     def stroke(lines: Sequence[Line], colour: str, width: float, alpha: float = 1) -> None:

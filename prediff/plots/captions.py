@@ -17,7 +17,7 @@ def clock(time: np.ndarray | np.datetime64, timezone: str = "UTC", layout: str =
         zone = ZoneInfo(timezone)
     except (ZoneInfoNotFoundError, ValueError, OSError) as error:
         raise InputError(f"{timezone}: not a time zone such as Europe/Amsterdam") from error
-    return pd.Timestamp(time[()], tz="UTC").tz_convert(zone).strftime(layout)
+    return pd.Timestamp(np.asarray(time)[()], tz="UTC").tz_convert(zone).strftime(layout)
 
 
 def minutes_after_start(forecast: xr.Dataset, times: np.ndarray) -> np.ndarray:

@@ -29,13 +29,13 @@ def shown_part(field: xr.DataArray, extent: Sequence[float] | None = None) -> di
     if extent is None:
         covered = field.isel(dict.fromkeys(field.dims[:-2], 0)).notnull().values
         return {
-            "y": _around(covered.any(1), MARGIN_PIXELS),
-            "x": _around(covered.any(0), MARGIN_PIXELS),
+            "y": _around(np.asarray(covered.any(1)), MARGIN_PIXELS),
+            "x": _around(np.asarray(covered.any(0)), MARGIN_PIXELS),
         }
     text = ",".join(f"{edge:g}" for edge in extent)
     if len(extent) != 4 or not (extent[0] < extent[2] and extent[1] < extent[3]):
         raise InputError(f"the extent {text}: expected WEST,SOUTH,EAST,NORTH in that order")
-    x, y = np.meshgrid(np.linspace(*extent[::2], 33), np.linspace(*extent[1::2], 33))
+    x, y = np.meshgrid(np.linspace(extent[0], extent[2], 33), np.linspace(extent[1], extent[3], 33))
     if grid.crs is not None:
         x, y = grid.from_lonlat(x, y)
     known = np.isfinite(x) & np.isfinite(y)

@@ -67,7 +67,9 @@ class Geography:
 
         Longitudes do not jump at 180 degrees.
         """
-        x, y = np.meshgrid(*(np.linspace(*self.box[axis::2], LATTICE_POINTS) for axis in (0, 1)))
+        x, y = np.meshgrid(
+            *(np.linspace(self.box[axis], self.box[axis + 2], LATTICE_POINTS) for axis in (0, 1))
+        )
         lon, lat = (np.where(np.isfinite(a), a, np.nan) for a in self.grid.to_lonlat(x, y))
         middle = np.nan_to_num(lon[LATTICE_POINTS // 2, LATTICE_POINTS // 2])
         return x, y, (lon - middle + 180) % 360 - 180 + middle, lat

@@ -81,7 +81,7 @@ def rain_colorbar(
     )
     bar.set_ticks(scale.edges, labels=scale.labels, fontsize=9)
     bar.ax.tick_params(length=0)
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
 
 
 def save_figure(figure: Figure, path: Destination, overwrite: bool = False) -> Figure:

@@ -108,7 +108,7 @@ class Sheet:
         rates = self.data["precip_intensity"]
         counts = sum((member >= np.float32(threshold)).where(member.notnull()) for member in rates)
         share = counts / len(rates)
-        return share.drop_attrs(deep=False).assign_coords(threshold=threshold)
+        return xr.DataArray(share).drop_attrs(deep=False).assign_coords(threshold=threshold)
 
 
 def _on_leads(radar: xr.DataArray, forecast: xr.Dataset) -> xr.DataArray:

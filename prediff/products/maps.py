@@ -139,7 +139,7 @@ def stored_maps(
 ) -> ImageStream:
     """Some of the maps of a products file, to `save` in another format."""
     held = _images(dataset)
-    if unknown := set(variables) - held.keys() or not variables:
+    if (unknown := sorted(set(variables) - held.keys())) or not variables:
         asked = f"has no {', '.join(unknown)}" if variables else "holds products already"
         source = dataset.encoding.get("source")
         raise InputError(f"{source}: {asked}; give --variable ({', '.join(held)})")
@@ -250,7 +250,9 @@ class _Tile:
                 left, top, width, height = cv2.boundingRect(hit)
                 if width:  # The work follows the wet area.
                     wet = (Box(top, left, top + height, left + width).grown(radius) & whole).region
-                    count[wet] += cv2.dilate(hit[wet], self.disc) if nearby else hit[wet]
+                    count[wet] += np.asarray(
+                        cv2.dilate(hit[wet], self.disc) if nearby else hit[wet]
+                    )
         shares = np.where(np.isnan(members.max(0)), np.nan, counts / np.float32(len(members)))
         return shares[:, *self.inner] if nearby else shares
 

@@ -62,9 +62,7 @@ def test_blending_takes_it_as_an_external_nowcast(model, tmp_path, monkeypatch):
     )
     assert blended.shape == (2, 3, 128, 128)
     apart = [(one - other).ravel() for one, other in (blended[:, 0], nowcast[:, 1])]
-    assert np.corrcoef(apart)[0, 1] > 0.2, (
-        "each blended member should follow its own nowcast member"
-    )
+    assert np.corrcoef(apart)[0, 1] > 0.2, "blended members should follow their own nowcasts"
 
 
 def test_it_has_the_parameters_of_steps_in_their_order():

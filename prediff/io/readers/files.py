@@ -93,7 +93,7 @@ def scan_latest(
 
         def is_later(index: int) -> bool:
             file = next(readable_until(index + 1), None)
-            return file is not None and end is not None and first_time(file) >= end + MINUTE
+            return file is not None and end is not None and bool(first_time(file) >= end + MINUTE)
 
         stop = len(ordered)
         if end is not None:

@@ -126,5 +126,5 @@ def _time(name: str, tags: dict[str, str]) -> datetime:
     if not stamp and tags.get("tifftag_software", "").startswith("Rack"):
         stamp = tags.get("tifftag_datetime")
     if not stamp:
-        return require_time_in_name(name).item()
+        return datetime.fromisoformat(str(require_time_in_name(name)))
     return datetime.strptime(re.sub(r"\D", "", stamp).ljust(14, "0"), "%Y%m%d%H%M%S")

@@ -55,7 +55,9 @@ def scan_radolan(file: RadarFile, options: ReadOptions) -> list[Source]:
         units="dBZ" if reflectivity else "mm",
         read=read,
         credit={"source": "DWD"},
-        encoding=Encoding(*((0.5, -32.5) if reflectivity else (1, 0)), no_coverage=(NO_DATA,)),
+        encoding=Encoding(
+            0.5 if reflectivity else 1, -32.5 if reflectivity else 0, no_coverage=(NO_DATA,)
+        ),
         format=f"RADOLAN, {product}",
     )
     return [source]

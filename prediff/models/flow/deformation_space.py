@@ -137,12 +137,9 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
         self, pair: Tensor, batch: Batch, basis: Basis, fairness: float
     ) -> dict[str, Tensor]:
         moves = pair[..., DISPLACEMENT] * basis.displacement_pixels / CELL
-        strain = sum(
-            (moves.diff(dim=a).abs() - MOST_STRAIN).relu().square().mean() for a in (-3, -2)
-        )
-        return _decoded_scores(self.distilled_decoder, pair, batch, basis, fairness) | {
-            "strain": strain
-        }
+        down, across = ((moves.diff(dim=a).abs() - MOST_STRAIN).relu() for a in (-3, -2))
+        terms = _decoded_scores(self.distilled_decoder, pair, batch, basis, fairness)
+        return terms | {"strain": down.square().mean() + across.square().mean()}
 
     def stage(self, schedule: AutoencoderSchedule) -> Stage:
         loss = partial(self._autoencoder_loss, kl_weight=schedule.kl_weight)

@@ -13,7 +13,13 @@ from prediff.nn.unet import CuboidUNet, Level, merge_patches, split_patches
 
 @dataclass(frozen=True)
 class DenoiserConfig:
-    """`context_levels` run once a forecast, `levels` once a member and evaluation."""
+    """The sizes of the denoiser's two U-Nets, finest level first.
+
+    Attributes:
+        context_frames: How many past frames it reads.
+        context_levels: The network that reads them, which runs once for all members.
+        levels: The network that denoises, which runs for each member and sampling step.
+    """
 
     context_frames: int = 4
     context_levels: tuple[Level, ...] = (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,20 +39,20 @@ class FrameSpace(RadarAutoencoder, LatentSpace):
     def features(self, rates: Tensor) -> Tensor:
         return self.encode(rates)
 
-    def latents(self, batch: Batch, basis: None) -> Tensor:
+    def latents(self, batch: Batch, basis: Any) -> Tensor:
         return self.encode(batch.rates)
 
     def noise(self, minutes: Tensor, cells: Box, distilled: bool, spread: float = 1) -> Noise:
         return intensity_noise(minutes, cells, self.layout.channels, spread)
 
-    def sketch(self, latents: Tensor, basis: None) -> Tensor:
+    def sketch(self, latents: Tensor, basis: Any) -> Tensor:
         return latents[..., :1]
 
-    def log_rain(self, latents: Tensor, basis: None, distilled: bool) -> Tensor:
+    def log_rain(self, latents: Tensor, basis: Any, distilled: bool) -> Tensor:
         return self.reconstruct(latents * self.latent_scale)
 
     def renderer(
-        self, model: Model, basis: None, block: Block, draw: Draw, distilled: bool
+        self, model: Model, basis: Any, block: Block, draw: Draw, distilled: bool
     ) -> Callable[[Tensor], Tensor]:
         at_once = CACHED_LEADS if block.device.type == "cpu" else block.leads
 
@@ -61,7 +62,7 @@ class FrameSpace(RadarAutoencoder, LatentSpace):
 
         return render
 
-    def scores(self, pair: Tensor, batch: Batch, basis: None, fairness: float) -> dict[str, Tensor]:
+    def scores(self, pair: Tensor, batch: Batch, basis: Any, fairness: float) -> dict[str, Tensor]:
         truth, seen = self.latents(batch, basis), batch.seen(BLOCK)
         leads = torch.randperm(pair.shape[2])[:SCORED_LEADS].sort().values
         log_rain, rates = self.log_rain(pair[:, :, leads], basis, True), batch.rates[:, leads]

@@ -23,7 +23,7 @@ from prediff.models.stages import Stage
 from prediff.nn.alignment import AlignmentNetwork
 from prediff.nn.unet import merge_patches
 
-SPACES = {"frame": FrameSpace, "deformation": DeformationSpace}
+SPACES: dict[str, Any] = {"frame": FrameSpace, "deformation": DeformationSpace}
 
 
 class FlowModel(DiffusionModel):

@@ -36,14 +36,15 @@ def summed(terms: dict[str, Tensor]) -> dict[str, Tensor]:
 def amount_scores(
     pair: Tensor, truth: Tensor, weights: Tensor, stride: int, fairness: float
 ) -> dict[str, Tensor]:
-    """How much it rains, in images that hold every `stride`-th pixel. `weights` are (batch, lead)."""
+    """How much it rains, in images of every `stride`-th pixel. `weights` are (batch, lead)."""
     seen, weight = truth.isfinite().float(), weights[..., None, None]
     # Not capped, so that peaks above the cap are still pulled down.
     log_rain, true_log_rain, truth = pair.relu() * seen, to_log_rain(truth), truth.nan_to_num(0.0)
     rates = from_log_rain(log_rain)
     observed = seen.mean().clamp_min(1e-6)
 
-    def score(members: Tensor, true: Tensor, weight: Tensor | float, share: float = 1) -> Tensor:
+    def score(both: list[Tensor], weight: Tensor | float, share: float = 1) -> Tensor:
+        members, true = both
         return (weight * pair_crps(members, true, share * fairness)).mean() / observed
 
     fine = [block_means(each, 8 // stride) for each in (rates, truth)]
@@ -57,14 +58,12 @@ def amount_scores(
     errors = weight * (widest[0] - widest[1])
     squared = errors[0] * errors[1] + (errors[0] - errors[1]).square() / (2 * MEAN_OF_MEMBERS)
     return {
-        "rate": 2 * score(rates, truth, weight),
-        "log": score(log_rain, true_log_rain, 1),
-        "area": 0.5 * score(*fine, weight)
-        + 0.5 * score(*wide, weight)
-        + 0.5 * score(*widest, weight),
-        "total": score(*totals, 1, AREA_FAIRNESS),
-        "change": 0.5 * score(*(each.diff(dim=-3) for each in logs), 1),
-        "peak": 0.2 * score(*peaks, weight, AREA_FAIRNESS),
+        "rate": 2 * score([rates, truth], weight),
+        "log": score([log_rain, true_log_rain], 1),
+        "area": 0.5 * score(fine, weight) + 0.5 * score(wide, weight) + 0.5 * score(widest, weight),
+        "total": score(totals, 1, AREA_FAIRNESS),
+        "change": 0.5 * score([each.diff(dim=-3) for each in logs], 1),
+        "peak": 0.2 * score(peaks, weight, AREA_FAIRNESS),
         "mean": 0.3 * squared.mean() / observed,
     }
 
