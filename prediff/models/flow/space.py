@@ -46,7 +46,7 @@ class LatentSpace(ABC):
     def anchor(
         self, past: np.ndarray, aligned: Tensor, frame: LagrangianFrame
     ) -> tuple[Tensor, Tensor]:
-        """One window's `Observations.newest` and `smooth`, from its past on the grid and aligned."""
+        """One window's `Observations.newest` and `smooth`, from its past, plain and aligned."""
         return aligned[-1, :0, :0], aligned[:0, :0, :0]
 
     def basis(self, observed: Observations) -> Any:
