@@ -13,7 +13,8 @@ BLOCK_CELLS, REACH_CELLS = 96, 18
 LEAST_CORRELATION = 0.3
 LEAST_CHANGED_CELLS = 40
 # A shift must leave at most this share of what the given velocity leaves unexplained.
-CLEAR_GAIN = 0.8
+CLEAR_GAIN, CERTAIN_GAIN = 0.8, 0.6
+SHARP_CLUTTER = 2.0  # Moving the images themselves multiplies their misfit by at least this.
 
 
 def search_shifts(images: dict[int, np.ndarray], velocity: np.ndarray) -> np.ndarray | None:
@@ -31,10 +32,24 @@ def search_shifts(images: dict[int, np.ndarray], velocity: np.ndarray) -> np.nda
         around = slice(top - up, bottom + REACH_CELLS), slice(left - back, right + REACH_CELLS)
         inside = slice(up, up + bottom - top), slice(back, back + right - left)
         nearby = {age: image[around] for age, image in images.items()}
-        if misfit_ratio(nearby, shift, velocity[around], inside) < CLEAR_GAIN:
+        if _fits_better(nearby, shift, velocity[around], inside):
             found = velocity.copy() if found is None else found
             found[block] = shift
     return found
+
+
+def _fits_better(
+    images: dict[int, np.ndarray], shift: np.ndarray, given: np.ndarray, region: tuple[slice, ...]
+) -> bool:
+    """Whether a shift explains the changes, as that of fast rain or of rain over clutter does.
+
+    Cells that pass through standing rain, as over mountains, also change as if all were moving.
+    There the images themselves fit about as well either way, and the given motion is the better.
+    """
+    gain = misfit_ratio(without_clutter(images), shift, given, region)
+    if not CERTAIN_GAIN < gain < CLEAR_GAIN:
+        return gain < CLEAR_GAIN
+    return not CLEAR_GAIN < misfit_ratio(images, shift, given, region) < SHARP_CLUTTER
 
 
 def misfit_ratio(
@@ -49,10 +64,9 @@ def misfit_ratio(
     return float((ours[judged].sum() + 1e-6) / (theirs[judged].sum() + 1e-6))
 
 
-def _misfit(images: dict[int, np.ndarray], velocity: np.ndarray) -> np.ndarray:
+def _misfit(fields: dict[int, np.ndarray], velocity: np.ndarray) -> np.ndarray:
     """What is left of each field once the one before it has been carried along."""
-    fields = _without_clutter(images)
-    places = np.dstack(np.meshgrid(*map(np.arange, images[0].shape[::-1])))
+    places = np.dstack(np.meshgrid(*map(np.arange, next(iter(fields.values())).shape[::-1])))
     left = []
     for new, old in pairwise(fields):
         x, y = np.moveaxis(places - (old - new) * velocity, -1, 0).astype(np.float32, order="C")
@@ -62,7 +76,7 @@ def _misfit(images: dict[int, np.ndarray], velocity: np.ndarray) -> np.ndarray:
     return np.abs(left)
 
 
-def _without_clutter(images: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+def without_clutter(images: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
     """Differences of images, which move with the rain and hold nothing that stands still."""
     changes = {age: images[age] - images[age + 1] for age in images if age + 1 in images}
     return changes if len(changes) > 1 else {a: i - np.nanmean(i) for a, i in images.items()}
@@ -70,7 +84,7 @@ def _without_clutter(images: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
 
 def _matched_pairs(images: dict[int, np.ndarray]) -> list[tuple[np.ndarray, np.ndarray, int]]:
     """The older field with a margin, the newer one, and the steps between them."""
-    fields = _without_clutter(images)
+    fields = without_clutter(images)
     steps = min(old - new for new, old in pairwise(fields))
     return [
         (np.pad(np.nan_to_num(fields[old]), REACH_CELLS), np.nan_to_num(fields[new]), steps)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from prediff.geometry.boxes import Box
-from prediff.geometry.matching import misfit_ratio, search_shifts
+from prediff.geometry.matching import misfit_ratio, search_shifts, without_clutter
 
 LATTICE = 4  # Motion is smooth, so it is kept at every fourth pixel.
 SMOOTHING_PIXELS = 18.0
@@ -115,10 +115,11 @@ def estimate_motion(frames: np.ndarray) -> Motion:
     starts = [steps] + [[(old, new, 1) for new, old in pairwise(changes)]] * (
         len(images) == len(frames) > 2
     )
+    moving = without_clutter(coarse)
     candidates = [_refined(guess, pairs) for pairs in starts]
     return min(
         [*candidates, guess],
-        key=lambda each: misfit_ratio(coarse, each.velocity / LATTICE, searched),
+        key=lambda each: misfit_ratio(moving, each.velocity / LATTICE, searched),
     )
 
 

@@ -86,3 +86,11 @@ def test_the_simulator_is_seeded_and_moves_with_its_wind():
     np.testing.assert_allclose(
         estimate_motion(storm.values).velocity.mean(axis=(0, 1)), (4, -2), atol=0.5
     )
+
+
+def test_cells_in_standing_rain_do_not_set_all_of_it_moving(real_data):
+    path = real_data / "radar/train/dpc_northwest_20250323_0000.nc"
+    frames = prediff.open_radar(path).values[52:56]
+    wet = to_lattice(np.nan_to_num(frames[-1])) > 0.5
+    # Its cells move at 7 pixels a step, and the rain as a whole at 3.
+    assert np.linalg.norm(estimate_motion(frames).velocity[wet].mean(0)) < 4.5
