@@ -1,3 +1,4 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -114,7 +115,9 @@ def test_beyond_coverage_lies_the_mirror_image():
     np.testing.assert_allclose(mirrored, np.arange(40, 8, -1), atol=5)
 
 
-def test_skipping_dry_patches_changes_nothing(exact_model, monkeypatch):
+def test_skipping_dry_patches_changes_nothing(monkeypatch):
+    stored = Path(__file__).parents[1] / "stored/model-3"
+    exact_model = prediff.Nowcaster.from_pretrained(stored, device="cpu", precision="float32")
     radar = prediff.simulate_storm(2, shape=(128, 320), frames=4, step_minutes=15, wet_share=0.5)
     radar[:, :, 90:] = 0
     counts, paint = [], painter.paint
@@ -128,7 +131,7 @@ def test_skipping_dry_patches_changes_nothing(exact_model, monkeypatch):
 
 
 def test_a_turned_crop_is_the_crop_of_turned_radar():
-    recipe = prediff.load_config("default")
+    recipe = prediff.load_config("deformation")
     space = FlowModel(recipe.model).autoencoder
     frames = prediff.simulate_storm(3, shape=(64, 64), frames=4, wet_share=0.8).values
     velocity = np.tile(np.float32([2, -1]), (16, 16, 1))

@@ -23,3 +23,17 @@ def test_the_weights_of_0_2_give_the_members_that_release_gave(sampler):
     with np.load(STORED / "model-2-forecast.npz") as expected:
         blocks = rain.fillna(0).coarsen(y=16, x=16).mean()
         np.testing.assert_allclose(blocks, expected[sampler], rtol=0.01, atol=0.002)
+
+
+def test_a_deformation_model_keeps_cores_and_beats_extrapolation():
+    storm = prediff.simulate_storm(
+        8, shape=(128, 128), frames=10, step_minutes=10, wind_kmh=(15, 5)
+    )
+    members, moved = (
+        prediff.load_forecaster(name).forecast(storm[:4], 8)
+        for name in (STORED / "model-3", "extrapolation")
+    )
+    seen = storm[4:].where(moved["unobserved_inflow"] == 0)
+    assert prediff.verify(members, seen)["crps"] < 0.85 * prediff.verify(moved, seen)["crps"]
+    cores = (members["precip_intensity"][:, 0] > 5).mean() / (storm[4] > 5).mean()
+    assert 0.6 < cores < 1.4

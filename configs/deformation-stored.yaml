@@ -1,5 +1,5 @@
-# The run that made the shipped weights. Its dates belong to the data in the model card.
-extends: default
+# The run that made tests/stored/model-3. Its dates belong to the data in docs/deformation.md.
+extends: deformation
 minutes: 53
 data:
   pool_windows: 1536
