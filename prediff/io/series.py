@@ -237,6 +237,9 @@ def open_radar(
         last: Read only this many frames, the latest ones.
         options: Those of `ReadOptions`, such as `units`, `variable`, `level` and `start`.
 
+    Returns:
+        The frames. Amounts of varying period also get the coordinate `averaging_minutes`.
+
     Example:
         `radar = open_radar("radar/", at="2025-03-09T15:10", last=4)`
     """

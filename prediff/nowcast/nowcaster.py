@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 
 STEP_MINUTES = (2, 20)
 PIXEL_KM = (0.2, 6)
-CPU_BATCH_PIXELS = 2**21
 
 
 class Nowcaster(Forecaster):
@@ -172,9 +171,7 @@ class Nowcaster(Forecaster):
             yield from repeat(np.broadcast_to(np.float32(0), (leads, *box.shape)), len(numbers))
             return
         rollout = self.rollout(inputs, wet, leads, seed)
-        # One at a time, a member is the same to the last bit however many others there are.
-        singly = self.device.type == "cpu" and not self.batch_size
-        size = 1 if singly else self.members_at_once(rollout.blocks[0])
+        size = self.members_at_once(rollout.blocks[0])
         top, left = wet.within(box).origin
         margins = (0, 0), (top, box.bottom - wet.bottom), (left, box.right - wet.right)
         for first in range(0, len(numbers), size):
@@ -217,8 +214,8 @@ class Nowcaster(Forecaster):
         )
 
     def members_at_once(self, block: Block) -> int:
-        """The batch size. A CPU is fastest with one large member, or a few small ones."""
-        fitting = CPU_BATCH_PIXELS if self.device.type == "cpu" else self.model.gpu_batch_pixels
+        """The batch size. A CPU makes members singly, so none depends on how many there are."""
+        fitting = 0 if self.device.type == "cpu" else self.model.gpu_batch_pixels
         return self.batch_size or max(fitting // (block.leads * math.prod(block.frame.shape)), 1)
 
 

@@ -87,7 +87,8 @@ def test_each_amount_has_its_own_period_and_its_time_is_the_end(tmp_path, bounds
     dataset = amounts(radar, [5, 5, 10, 10], bounds, stamp)
     for number, part in enumerate(np.split(np.arange(4), files)):
         dataset.isel(time=part).to_netcdf(tmp_path / f"{number}.nc")
-    xr.testing.assert_allclose(open_radar(tmp_path), radar)
+    expected = radar.assign_coords(averaging_minutes=("time", [5, 5, 10, 10]))
+    xr.testing.assert_allclose(open_radar(tmp_path), expected)
 
 
 @pytest.mark.parametrize("times", [(0, 5, 15), (0, 10, 15), (0, 10, 15, 25)])
