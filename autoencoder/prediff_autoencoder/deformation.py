@@ -21,7 +21,7 @@ TYPICAL_PIXELS = 8.0  # of displacement after an hour, at 1 km
 NOISE_LIMIT = 2.5
 # Unbounded, fine noise would be learned as a cheap way to spread, and new rain would be speckle.
 MOST_PLAIN_NOISE, MOST_TEXTURED_NOISE = 0.12, 0.45
-MOTTLE_GAIN = 5.7  # gives the coarse grain a variance of 1
+MOTTLE_GAIN = 5.7  # gives the coarse grain a variance of about 1
 SMOOTH_FIELDS, GROUND_FIELDS = 7, 2
 
 
@@ -158,7 +158,8 @@ class DeformationAutoencoder(nn.Module):
         >>> basis = Basis(newest[None], smooth[None], ground, hours, pixel_km)
         >>> model = DeformationAutoencoder(channels=5, width=16)
         >>> latents = model.encode(torch.ones(1, 3, 32, 32), torch.zeros(1, 3, 4, 4, 2), basis)
-        >>> render(model.decoder(latents, basis), basis.pixels, torch.randn(1, 96, 96)).shape
+        >>> fields, noise = model.decoder(latents, basis), torch.randn(1, 96, 96)
+        >>> render(fields, basis.pixels, noise, mottle=model.decoder.mottle).shape
         torch.Size([1, 3, 32, 32])
     """
 
@@ -206,33 +207,46 @@ def displace(latents: Tensor, basis: Basis) -> tuple[Tensor, Tensor]:
     return places, read(basis.smooth, places)
 
 
-def render(fields: Tensor, pixels: Tensor, noise: Tensor, factor: int = FINE) -> Tensor:
+def render(
+    fields: Tensor, pixels: Tensor, noise: Tensor, factor: int = FINE, mottle: float = 0
+) -> Tensor:
     """Log rain (batch, lead, y, x), of which zero and below is dry.
 
     Args:
         fields: From the decoder, (batch, lead, 6, row, column), or any resampling of them.
         pixels: `Basis.pixels`.
-        noise: Standard normals (batch, y, x), shaped as `pixels`. They move with the rain.
+        noise: Standard normals (batch, y, x) with even sides. They repeat if they are too few.
         factor: The result's pixels for each cell; under 4 it is a thinned image.
+        mottle: The decoder's `mottle`.
     """
-    return paint(fields, with_noise(pixels, noise), factor)
+    rows, columns = (
+        torch.arange(cells * factor, device=noise.device) * FINE // factor % side
+        for cells, side in zip(fields.shape[-2:], noise.shape[-2:], strict=True)
+    )
+    return paint(fields, pixels, grain(noise, mottle)[:, None, rows][..., columns], factor)
 
 
-def with_noise(pixels: Tensor, noise: Tensor, mottle: float = 0) -> Tensor:
-    """The two images (batch, 2, y, x) that `paint` reads. See `AutoencoderConfig` for `mottle`."""
-    grain = torch.lerp(noise, box_blur(noise[:, None])[:, 0], 0.6).mul_(1.9)
+def grain(noise: Tensor, mottle: float) -> Tensor:
+    """Fine texture (batch, y, x) from standard normals. Copies of it join without a seam."""
+    wrapped = F.pad(noise[:, None], (4,) * 4, mode="circular")
+    texture = torch.lerp(wrapped, box_blur(wrapped), 0.75).mul_(1.9)
     if mottle:
-        coarse = F.avg_pool2d(noise[:, None], 2)
+        coarse = F.avg_pool2d(wrapped, 2)
         coarse = F.interpolate(torch.lerp(coarse, box_blur(coarse), 0.7), None, 2, "bilinear")
-        grain = grain.add_(coarse[:, 0], alpha=MOTTLE_GAIN * mottle).div_(math.hypot(1, mottle))
-    return torch.stack(torch.broadcast_tensors(pixels, grain.clamp_(-NOISE_LIMIT, NOISE_LIMIT)), 1)
+        texture = texture.add_(coarse, alpha=MOTTLE_GAIN * mottle).div_(math.hypot(1, mottle))
+    return texture[:, 0, 4:-4, 4:-4].clamp(-NOISE_LIMIT, NOISE_LIMIT)
 
 
-def paint(fields: Tensor, images: Tensor, factor: int = FINE, border: int = 0) -> Tensor:
-    """As `render`, from the result of `with_noise`, leaving out `border` cells on each side."""
+def paint(
+    fields: Tensor, pixels: Tensor, texture: Tensor, factor: int = FINE, border: int = 0
+) -> Tensor:
+    """As `render`, leaving out `border` cells on each side.
+
+    `texture` is the `grain` at the result's pixels. Displaced, it would be drawn into streaks.
+    """
     places, gains = upsampled(fields[:, :, :5], factor, border).split([2, 3], dim=2)
-    (value, grain), (detail, offset, size) = read(images, places).unbind(2), gains.unbind(2)
-    return offset.addcmul(detail, value).addcmul_(size, grain)
+    detail, offset, size = gains.unbind(2)
+    return offset.addcmul(detail, read(pixels[:, None], places)[:, :, 0]).addcmul_(size, texture)
 
 
 def _blurred_cells(cells: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ from prediff.nowcast.forecaster import Forecaster
 from prediff.nowcast.nowcaster import Nowcaster
 from prediff.nowcast.reading import read_input
 from prediff.nowcast.registry import load_forecaster
+from prediff.scenarios.methods import gradient_of
 from prediff_guidance import Constraint
 
 DEFAULT_MODELS = ("default", "extrapolation", "persistence")
@@ -51,9 +52,9 @@ class Guidance:
     def of(
         cls, constraints: Sequence[Constraint] | None, method: Any, gradient: str
     ) -> Self | None:
-        """None without constraints. PreDiff's method always follows the alignment network."""
+        """None without constraints."""
         if constraints is not None:
-            return cls(constraints, method, "alignment" if method == "prediff" else gradient)
+            return cls(constraints, method, gradient)
         if method is not None or gradient != "denoiser":
             raise InputError("a guidance method or gradient needs a target, such as --sigma 0")
         return None
@@ -183,7 +184,7 @@ def _guided(
     about = {
         "guidance": "; ".join(map(str, guidance.constraints)),
         "guidance_method": getattr(guidance.method, "__name__", str(guidance.method or "auto")),
-        "guidance_gradient": guidance.gradient,
+        "guidance_gradient": gradient_of(guidance.method, guidance.gradient),
     }
     return replace(
         unguided,

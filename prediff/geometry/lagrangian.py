@@ -10,7 +10,14 @@ import cv2
 import numpy as np
 
 from prediff.geometry.boxes import Box
-from prediff.geometry.motion import LATTICE, Motion, displaced_pixels, read_pixels, to_lattice
+from prediff.geometry.motion import (
+    LATTICE,
+    Motion,
+    displaced_pixels,
+    read_lattice,
+    read_pixels,
+    to_lattice,
+)
 
 DRY_RATE = 0.05  # mm/h; less than this is no rain
 CLUTTER_RATE = 500.0  # mm/h; more than this is not rain
@@ -39,10 +46,10 @@ class LagrangianFrame:
 
     def passing_over(self, fields: np.ndarray, leads: int) -> np.ndarray:
         """Lattice fields (row, column, channel) of the grid, where each cell is at each lead."""
-        return self.motion.follow(fields, self.origin, self.shape, leads)
+        return read_lattice(fields, self.box, self.motion.trace(self.box, leads)[1:])
 
     def _align(self, frames: np.ndarray, steps: int) -> np.ndarray:
-        path = self.motion.trace(self.origin, self.shape, steps)[-len(frames) :]
+        path = self.motion.trace(self.box, steps)[-len(frames) :]
         return np.stack(
             [
                 read_pixels(frame, displaced_pixels(displacement, self.origin, self.shape))
@@ -69,7 +76,7 @@ class Advection:
             cells = box.snapped(LATTICE)
             covered = self.covered_cells[cells.coarsened(LATTICE).region]
             corners = LATTICE * np.argwhere(covered) + cells.origin
-            path = self.motion.trace(cells.origin, cells.shape, -leads)[1:]
+            path = self.motion.departures(cells, leads)
             low = np.floor(corners + path.min(0)[covered][:, ::-1]).min(0)
             high = np.ceil(corners + path.max(0)[covered][:, ::-1]).max(0) + LATTICE
             self._origins[leads, box] = Box(*map(int, (*low, *high))).grown(1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +13,8 @@ from prediff.geometry.boxes import Box
 from prediff.geometry.matching import misfit_ratio, search_shifts, without_clutter
 
 LATTICE = 4  # Motion is smooth, so it is kept at every fourth pixel.
-SMOOTHING_PIXELS = 18.0
+SMOOTHING_PIXELS, STEERING_PIXELS = 18.0, 128.0
+LONGEST_MOVE = 4  # steps that are traced at once, relative to the steering
 SMALLEST_FLOW_IMAGE = 96  # DIS needs room for its pyramid.
 Pairs = list[tuple[np.ndarray, np.ndarray, int]]  # older image, newer image, steps between them
 _NO_SECOND_MAP: Any = None  # cv2.remap needs None here, though its type stubs refuse it.
@@ -20,46 +22,92 @@ _NO_SECOND_MAP: Any = None  # cv2.remap needs None here, though its type stubs r
 
 @dataclass(frozen=True)
 class Motion:
-    """A steady velocity field, (row, column, 2) on the lattice, as (x, y) pixels per step."""
+    """A velocity field at the start time, whose pattern travels on with the steering flow.
+
+    So a cell keeps its own speed and heading as it goes, and a cyclone keeps turning.
+
+    Attributes:
+        velocity: (row, column, 2) on the lattice, as (x, y) pixels per step.
+        steering: The wide flow, in the same form. Without it the pattern stays where it is.
+    """
 
     velocity: np.ndarray
+    steering: np.ndarray | None = None
 
     @classmethod
     def still(cls, shape: tuple[int, ...]) -> "Motion":
         return cls(np.zeros((*lattice_shape(shape), 2), np.float32))
 
-    def trace(self, origin: tuple[int, int], shape: tuple[int, int], steps: int) -> np.ndarray:
-        """Follow a box of the grid for `steps` steps, backwards if negative.
+    @property
+    def wide_flow(self) -> np.ndarray:
+        """The steering, or the velocity if there is none."""
+        return self.velocity if self.steering is None else self.steering
+
+    def at(self, box: Box) -> np.ndarray:
+        """The velocity on a box's lattice. Past the grid, the velocity at the edge continues."""
+        return _interpolate(self.velocity, _lattice_positions(box))
+
+    def trace(self, box: Box, steps: int) -> np.ndarray:
+        """Where the rain of a box goes from the start time, or came from if `steps` is negative.
 
         Returns displacements (abs(steps) + 1, row, column, 2) on the box's lattice, zero first.
-        The box may reach past the grid, where the velocity at the edge continues.
         """
-        start = _lattice_positions(origin, shape)
-        velocity = self.velocity * np.float32(np.sign(steps) / LATTICE)
-        path = [start]
-        for _ in range(abs(steps)):
-            midpoint = path[-1] + 0.5 * _interpolate(velocity, path[-1])
-            path.append(path[-1] + _interpolate(velocity, midpoint))
+        start = inner = _lattice_positions(box)
+        path, sign, steered = [start], int(np.sign(steps)), 0 * start
+        for count in range(1, abs(steps) + 1):
+            inner = self._relative_move(inner, sign)
+            for _ in range(2):  # The steering counts where the path ends, as in `departures`.
+                steered = self._steered(inner + sign * count * steered)
+            path.append(inner + sign * count * steered)
         return (np.stack(path) - start) * LATTICE
+
+    def departures(self, box: Box, leads: int) -> np.ndarray:
+        """Where the rain that is in a box at each lead was at the start time.
+
+        Returns displacements (lead, row, column, 2) on the box's lattice.
+        """
+        end = _lattice_positions(box)
+        steered, moves = self._steered(end), np.empty((leads, *end.shape), np.float32)
+        for count, move in enumerate(moves, 1):
+            place = cv2.scaleAdd(steered, -count, end)
+            for left in range(count, 0, -LONGEST_MOVE):
+                place = self._relative_move(place, -min(left, LONGEST_MOVE))
+            cv2.addWeighted(place, LATTICE, end, -LATTICE, 0, move)
+        return moves
 
     def upstream(self, leads: int, box: Box) -> Iterator[np.ndarray]:
         """For each lead, the (x, y) pixel where each pixel of a box had its rain at the start."""
         wider = box.snapped(LATTICE).grown(LATTICE)  # so that no box changes the interpolation
-        for displacement in self.trace(wider.origin, wider.shape, -leads)[1:]:
+        for displacement in self.departures(wider, leads):
             pixels = displaced_pixels(displacement, wider.origin, wider.shape)
             yield np.ascontiguousarray(pixels[box.within(wider).region])
 
     def crop(self, box: Box) -> "Motion":
         """The motion within a box whose corner is on the lattice."""
-        return Motion(np.ascontiguousarray(self.velocity[box.coarsened(LATTICE).region]))
+        cells = box.coarsened(LATTICE).region
+        steering = None if self.steering is None else self.steering[cells].copy()
+        return Motion(self.velocity[cells].copy(), steering)
 
-    def follow(
-        self, fields: np.ndarray, origin: tuple[int, int], shape: tuple[int, int], steps: int
-    ) -> np.ndarray:
-        """What each lattice cell of a box meets in lattice `fields` at each step; 0 outside."""
-        start = _lattice_positions(origin, shape)
-        path = start + self.trace(origin, shape, steps)[1:] / LATTICE
-        return np.stack([cv2.remap(fields, at, _NO_SECOND_MAP, cv2.INTER_LINEAR) for at in path])
+    def _steered(self, places: np.ndarray) -> np.ndarray:
+        if self.steering is None:
+            return np.zeros_like(places)
+        return _interpolate(self.steering, places) / LATTICE
+
+    def _relative_move(self, places: np.ndarray, steps: int) -> np.ndarray:
+        """The midpoint rule, in lattice cells, as one who travels with the steering sees it."""
+        middle = cv2.scaleAdd(_interpolate(self._relative, places), steps / LATTICE / 2, places)
+        return cv2.scaleAdd(_interpolate(self._relative, middle), steps / LATTICE, places)
+
+    @cached_property
+    def _relative(self) -> np.ndarray:
+        return self.velocity if self.steering is None else self.velocity - self.steering
+
+
+def read_lattice(fields: np.ndarray, box: Box, displacements: np.ndarray) -> np.ndarray:
+    """Lattice `fields` where each of `displacements` takes a box's cells; 0 outside."""
+    start = _lattice_positions(box)
+    places = (cv2.scaleAdd(move, 1 / LATTICE, start) for move in displacements)
+    return np.stack([cv2.remap(fields, at, _NO_SECOND_MAP, cv2.INTER_LINEAR) for at in places])
 
 
 def lattice_shape(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -91,7 +139,14 @@ def to_pixels(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def estimate_motion(frames: np.ndarray) -> Motion:
-    """Motion from evenly spaced frames (time, y, x) in mm/h. All-NaN frames are passed over.
+    """Motion from evenly spaced frames (time, y, x) in mm/h. All-NaN frames are passed over."""
+    velocity = _best_flow(frames).velocity
+    wide = cv2.GaussianBlur(to_lattice(velocity), (0, 0), STEERING_PIXELS / LATTICE**2)
+    return Motion(velocity, np.ascontiguousarray(to_pixels(wide, velocity.shape)))
+
+
+def _best_flow(frames: np.ndarray) -> Motion:
+    """Optical flow, checked by block matching.
 
     Optical flow finds ordinary motion. It loses rain that moves far in one step, and it locks on
     to standing clutter, so a search for the best shift checks it and gives it a new start.
@@ -128,7 +183,7 @@ def _refined(motion: Motion, pairs: Pairs) -> Motion:
     if not pairs:
         return motion
     shape = pairs[0][0].shape
-    path = motion.trace((0, 0), shape, -max(steps for *_, steps in pairs))
+    path = motion.trace(Box.of(shape), -max(steps for *_, steps in pairs))
     carried = [
         (read_pixels(older, displaced_pixels(path[steps], (0, 0), shape)), newer, steps)
         for older, newer, steps in pairs
@@ -185,8 +240,8 @@ def _positions(origin: tuple[float, float], shape: tuple[int, int]) -> np.ndarra
     return positions
 
 
-def _lattice_positions(origin: tuple[int, int], shape: tuple[int, int]) -> np.ndarray:
-    return _positions((origin[0] / LATTICE, origin[1] / LATTICE), lattice_shape(shape))
+def _lattice_positions(box: Box) -> np.ndarray:
+    return _positions((box.top / LATTICE, box.left / LATTICE), lattice_shape(box.shape))
 
 
 def _interpolate(field: np.ndarray, positions: np.ndarray) -> np.ndarray:

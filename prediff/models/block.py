@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,7 @@ from torch import Tensor
 from prediff.data.windows import block_leads
 from prediff.geometry.boxes import Box
 from prediff.geometry.lagrangian import Advection, LagrangianFrame
-from prediff.geometry.motion import LATTICE
+from prediff.geometry.motion import LATTICE, Motion
 
 HALO_PIXELS = 64
 MAX_DRIFT_PIXELS = HALO_PIXELS // 2
@@ -100,6 +101,7 @@ class Block:
         margin = int(geometry.context_frames * np.abs(motion.velocity).max())
         self.source = (area | box).grown(margin).snapped(LATTICE) & grid
         self._origins: dict[Box, Tensor] = {}
+        self._steered: dict[tuple[Box, int], Tensor] = {}
         self.part = area.within(whole)
         origin = area.within(self.source).origin
         self.frame = LagrangianFrame(motion.crop(self.source), origin, area.shape)
@@ -157,10 +159,25 @@ class Block:
         if box not in self._origins:
             rows, columns = (np.arange(0, size, LATTICE) + LATTICE / 2 for size in box.shape)
             centres = np.dstack(np.meshgrid(columns, rows)) + box.within(self._area).origin[::-1]
-            places = centres + self._motion.trace(box.origin, box.shape, -self.leads)[1:]
+            places = centres + self._motion.departures(box, self.leads)
             places = (places * 2 / self.frame.shape[::-1] - 1).astype(np.float32)
             self._origins[box] = torch.from_numpy(places).to(self.device)
         return self._origins[box]
+
+    def steered(self, box: Box, side: int) -> Tensor:
+        """Where a box's pixels lie in a repeating square that travels with the steering flow.
+
+        The result is (lead, y, x), as flat indices of the square's `side` x `side` pixels.
+        """
+        if (box, side) not in self._steered:
+            flow = Motion(self._motion.wide_flow, self._motion.wide_flow)
+            index = np.arange(side**2, dtype=np.int32).reshape(side, side)
+            places = [
+                cv2.remap(index, pixels, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_WRAP)
+                for pixels in flow.upstream(self.leads, box)
+            ]
+            self._steered[box, side] = torch.from_numpy(np.stack(places)).to(self.device)
+        return self._steered[box, side]
 
     def reaching(self, pixels: Tensor) -> Tensor:
         """Which pixels of the Lagrangian frame pass over a mask (y, x) of the box, at any lead."""

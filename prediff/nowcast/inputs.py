@@ -14,6 +14,7 @@ from prediff.geometry.motion import (
     LATTICE,
     Motion,
     estimate_motion,
+    read_lattice,
     read_pixels,
     to_lattice,
 )
@@ -65,7 +66,9 @@ class NowcastInput:
         cells = box.coarsened(LATTICE)
         reach = REACH_PIXELS * math.ceil(leads * self.step_minutes / 60) ** 0.5 / LATTICE
         snapped = box.snapped(LATTICE)
-        upwind = self.motion.follow(self._closeness, snapped.origin, snapped.shape, -leads).max(0)
+        upwind = read_lattice(self._closeness, snapped, self.motion.departures(snapped, leads)).max(
+            0
+        )
         near = np.maximum(upwind, self._closeness[cells.region]) > 1 / (1 + reach)
         rows, columns = np.nonzero(near & self.advection.covered_cells[cells.region])
         if not len(rows):

@@ -49,7 +49,7 @@ def advection(motion: Motion, source: Box, box: Box) -> Callable[[Tensor, int], 
 
     @cache
     def departures(steps: int, device: torch.device) -> Tensor:
-        moved = to_pixels(motion.trace(cells.origin, cells.shape, -steps)[-1], cells.shape)
+        moved = to_pixels(motion.departures(cells, steps)[-1], cells.shape)
         pixels = np.indices(box.shape).transpose(1, 2, 0) + box.within(source).origin
         centres = pixels[..., ::-1] + moved[box.within(cells).region] + 0.5
         return torch.tensor(2 * centres / source.shape[::-1] - 1, dtype=torch.float32).to(device)

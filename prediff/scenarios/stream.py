@@ -22,7 +22,7 @@ from prediff.models.diffusion import DiffusionModel
 from prediff.nowcast.ensemble import ensemble_stream
 from prediff.nowcast.nowcaster import Nowcaster, check_scale
 from prediff.scenarios.members import Members
-from prediff.scenarios.methods import Method
+from prediff.scenarios.methods import Method, gradient_of
 from prediff.scenarios.report import report
 from prediff.scenarios.requests import (
     MAX_SCENARIO_PIXELS,
@@ -99,6 +99,7 @@ def scenario_stream(
     vil = str(units or getattr(radar, "attrs", {}).get("units")).lower() == "vil"
     requests = split_requests(guidance, vil)
     _check_options(requests, method, gradient)
+    followed = gradient_of(method, gradient)
     if isinstance(radar, xr.DataArray | xr.Dataset):  # `prepare` refuses all else.
         name = radar.encoding.get("source", "the radar array")
         grid = series_in_memory(radar, name, at, units="mm/h" if vil else units).grid
@@ -131,7 +132,7 @@ def scenario_stream(
         requests,
         members,
         method,
-        gradient == "alignment",
+        followed == "alignment",
     )
 
     constraints = guidance if isinstance(guidance, Sequence) else [guidance]
@@ -139,7 +140,7 @@ def scenario_stream(
         "title": "Precipitation scenario, not a forecast",
         "guidance": "; ".join(map(str, constraints)),
         "guidance_method": method if isinstance(method, str) else _name_of(method),
-        "guidance_gradient": "alignment" if method == "prediff" else gradient,
+        "guidance_gradient": followed,
     }
     apart = source.box != whole
     tiles = nowcaster.tiles(inputs) if apart else [whole]
@@ -162,7 +163,7 @@ def check_request_size(requests: Sequence[Request], grid: Grid, name: object) ->
         check_size(guided_box(requests, grid), name)
 
 
-def _check_options(requests: Sequence[Request], method: object, gradient: str) -> None:
+def _check_options(requests: Sequence[Request], method: object, gradient: Gradient) -> None:
     if gradient not in get_args(Gradient):
         raise InputError(f"gradient must be {' or '.join(get_args(Gradient))}, not {gradient}")
     if not (method is None or callable(method) or method in get_args(MethodName)):
@@ -170,7 +171,7 @@ def _check_options(requests: Sequence[Request], method: object, gradient: str) -
         raise InputError(f"method must be {names} or a function, not {method}")
     for constraint in (request.constraint for request in requests):
         estimable = constraint.linear or (constraint.direct and method != "prediff")
-        if (gradient == "alignment" or method == "prediff") and not estimable:
+        if gradient_of(method, gradient) == "alignment" and not estimable:
             raise InputError(f"{constraint}: the alignment network estimates only means and totals")
 
 

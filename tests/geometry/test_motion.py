@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import prediff
+from prediff.geometry.boxes import Box
 from prediff.geometry.lagrangian import LagrangianFrame, despeckle
 from prediff.geometry.motion import Motion, estimate_motion, to_lattice
 
@@ -60,8 +61,33 @@ def test_dry_frames_stand_still():
 
 def test_paths_follow_a_rotation():
     y, x = np.mgrid[:50, :50].astype(np.float32) * 4 - 100
-    path = Motion(np.pi / 24 * np.stack([-y, x], axis=-1)).trace((0, 0), (200, 200), 12)
+    path = Motion(np.pi / 24 * np.stack([-y, x], axis=-1)).trace(Box.of((200, 200)), 12)
     np.testing.assert_allclose(path[-1, 25, 35], (-40, 40), atol=0.3)  # a quarter turn at radius 40
+
+
+def travelling_vortex():
+    """It turns a quarter in 12 steps about pixel (100, 100), which moves 5 pixels east a step."""
+    y, x = np.mgrid[:50, :50].astype(np.float32) * 4 - 100
+    steering = np.tile(np.float32([5, 0]), (50, 50, 1))
+    return Motion(steering + np.pi / 24 * np.stack([-y, x], axis=-1), steering)
+
+
+def test_a_vortex_travels_with_the_steering():
+    motion, box = travelling_vortex(), Box.of((200, 200))
+    np.testing.assert_allclose(motion.trace(box, 12)[-1, 25, 35], (20, 40), atol=0.3)
+    # The cell at (140, 100) has then come to (160, 140).
+    np.testing.assert_allclose(motion.departures(box, 12)[-1, 35, 40], (-20, -40), atol=3)
+
+
+def test_a_cell_keeps_its_own_motion_where_another_went_before():
+    y, x = np.mgrid[:192, :384]
+
+    def cell(row, column):
+        return 20 * np.exp(-((y - row) ** 2 + (x - column) ** 2) / 150)
+
+    frames = [cell(96 + 2 * t, 80 + 8 * t) + cell(96 - 2 * t, 160 + 8 * t) for t in range(-3, 1)]
+    path = estimate_motion(np.float32(frames)).trace(Box.of((192, 384)), 12)
+    np.testing.assert_allclose(path[-1, 24, 20], (96, 24), atol=9)
 
 
 def test_rain_stands_still_on_the_moving_frame():

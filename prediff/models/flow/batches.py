@@ -12,7 +12,7 @@ from torch import Tensor
 from prediff.data.pool import Pooled, choose_crops, lagrangian_frame_of
 from prediff.data.windows import Window
 from prediff.geometry.boxes import Box
-from prediff.geometry.motion import LATTICE, Motion, to_lattice
+from prediff.geometry.motion import LATTICE, read_lattice, to_lattice
 from prediff.models.flow.conditioning import ground_fields, observe, observed_share
 from prediff.models.flow.context import Observations
 from prediff.models.stages import Feed, Schedule
@@ -67,9 +67,9 @@ def prepare_window(
     observed = observe(space, window.past, frame, leads, window.step_minutes, window.pixel_km)
     observed = Observations(*(part.cpu() for part in observed))
     if any(window.ground_drift):
-        velocity = frame.motion.velocity + np.array(window.ground_drift, np.float32)
-        drifting = replace(frame, motion=Motion(velocity))
-        ground = drifting.passing_over(ground_fields(window.past), leads)
+        drifts = np.outer(np.arange(1, leads + 1), window.ground_drift).astype(np.float32)
+        path = frame.motion.trace(frame.box, leads)[1:] + drifts[:, None, None]
+        ground = read_lattice(ground_fields(window.past), frame.box, path)
         observed.ground[0, ..., :2] = torch.from_numpy(ground[..., :2])
     rates = torch.from_numpy(frame.align_future(window.future)).clamp_max(MAX_RATE)
     moves = (

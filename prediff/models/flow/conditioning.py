@@ -36,7 +36,7 @@ def observe(
     aligned = tensor(frame.align_past(past).copy())
     newest, smooth = space.anchor(past, aligned, frame)
     latents, coverage = space.describe(aligned, newest), observed_share(aligned, layout.cell)
-    velocity, share = frame.motion.trace(frame.origin, frame.shape, 1)[1], LATTICE / layout.cell
+    velocity, share = frame.motion.at(frame.box), LATTICE / layout.cell
     velocity = share * cv2.resize(velocity, None, fx=share, fy=share, interpolation=cv2.INTER_AREA)
     looks = latents[..., : layout.feature_channels].float().cpu().numpy()
     around = describe_surroundings(looks, coverage.cpu().numpy(), velocity, layout.cell)

@@ -22,11 +22,13 @@ from prediff.models.flow.deformation_noise import DeformationNoise
 from prediff.models.flow.description import (
     DESCRIBED_CHANNELS,
     DRIFT,
+    FILLED,
     LOOK_CHANNELS,
     describe_past,
     looks,
 )
 from prediff.models.flow.inflow import cut_out, fill_unobserved
+from prediff.models.flow.key_leads import spaced_leads, to_all_leads
 from prediff.models.flow.painter import Painter
 from prediff.models.flow.space import LatentSpace
 from prediff.models.flow.surroundings import VELOCITY
@@ -46,7 +48,7 @@ from prediff_autoencoder.deformation import (
 
 TEXTURE_SHARE = 1 / 8  # Most crops are scored at every other pixel, which is four times cheaper.
 SCALE_JITTER = 0.1
-MOST_STRAIN = 0.25  # Steeper gradients of the displacement draw swirls.
+MOST_STRAIN, STRAIN_WEIGHT = 0.25, 2.0  # Steeper gradients draw swirls and streaks.
 
 
 class DeformationSpace(DeformationAutoencoder, LatentSpace):
@@ -71,6 +73,10 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
     def features(self, rates: Tensor) -> Tensor:
         return looks(to_log_rain(rates))
 
+    def key_leads(self, leads: int, step_minutes: float) -> list[int]:
+        """Displacement and growth change slowly, and every lead is still painted from real pixels."""
+        return spaced_leads(leads, step_minutes)
+
     def anchor(
         self, past: np.ndarray, aligned: Tensor, frame: LagrangianFrame
     ) -> tuple[Tensor, Tensor]:
@@ -81,7 +87,7 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
         standing = torch.where(standing.isnan(), newest, standing)
         fields = deformation.smooth_fields(newest, seen, older, standing)
         if self.trends:
-            velocity = frame.motion.trace(box.origin, box.shape, 1)[1]
+            velocity = frame.motion.at(box)
             trends = trend_fields(newest.cpu().numpy(), older.cpu().numpy(), velocity)
             fields = torch.cat([fields, torch.from_numpy(trends).to(fields)])
         return newest, fields
@@ -137,25 +143,23 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
         return torch.addcmul(blur[..., None], latents[..., GROWTH], basis.growth_log_rain)
 
     def log_rain(self, latents: Tensor, basis: Basis, distilled: bool) -> Tensor:
-        fields = (self.distilled_decoder if distilled else self.decoder)(latents, basis)
-        return deformation.render(fields, basis.pixels, torch.randn_like(basis.pixels), factor=1)
+        decoder = self.distilled_decoder if distilled else self.decoder
+        noise = torch.randn_like(basis.pixels)
+        return deformation.render(decoder(latents, basis), basis.pixels, noise, 1, decoder.mottle)
 
     def renderer(
         self, model: Model, basis: Basis, block: Block, draw: Draw, distilled: bool
     ) -> Callable[[Tensor], Tensor]:
         decoder = self.distilled_decoder if distilled else self.decoder
         painter = Painter(model, basis, block, draw, decoder.mottle)
-        return lambda latents: painter(decoder(latents, basis))
+        keys = self.key_leads(block.leads, block.step_minutes)
+        return lambda latents: painter(to_all_leads(decoder(latents, basis), keys))
 
     def scores(
         self, pair: Tensor, batch: Batch, basis: Basis, fairness: float
     ) -> dict[str, Tensor]:
-        moves = pair[..., DISPLACEMENT] * basis.displacement_pixels / CELL
-        if basis.shift is not None:
-            moves = moves + basis.shift[..., ::2, ::2].movedim(2, -1) / CELL
-        down, across = ((moves.diff(dim=a).abs() - MOST_STRAIN).relu() for a in (-3, -2))
         terms = _decoded_scores(self.distilled_decoder, pair, batch, basis, fairness)
-        return terms | {"strain": down.square().mean() + across.square().mean()}
+        return terms | {"strain": STRAIN_WEIGHT * _strain(pair, batch.observed, basis)}
 
     def stage(self, schedule: AutoencoderSchedule) -> Stage:
         loss = partial(self._autoencoder_loss, kl_weight=schedule.kl_weight)
@@ -183,10 +187,7 @@ def _decoded_scores(
 ) -> dict[str, Tensor]:
     """Score as a forecast is painted: from fields that lie between the decoder's own cells."""
     fields = [decoder(member, basis) for member in pair]
-    images = [
-        deformation.with_noise(basis.pixels, torch.randn_like(basis.pixels[:1]), decoder.mottle)
-        for _ in pair
-    ]
+    grains = deformation.grain(torch.randn_like(batch.rates[0, [0, 0]]), decoder.mottle)
     down, across = torch.randint(1, FINE + 1, (2,)).tolist()
     inner = batch.rates[..., 2 + down : -6 + down, 2 + across : -6 + across]
     rates = F.pad(inner, (2, 6, 2, 6), value=torch.nan)  # Interpolation ends at the edges.
@@ -194,8 +195,10 @@ def _decoded_scores(
     def painted(count: int, stride: int) -> Tensor:
         shares = [(pixels - (stride - 1) / 2) / FINE for pixels in (down, across)]
         members = (
-            deformation.paint(_between(own[:count], *shares), image[:count], FINE // stride)
-            for own, image in zip(fields, images, strict=True)
+            deformation.paint(
+                _between(own[:count], *shares), basis.pixels[:count], grain, FINE // stride
+            )
+            for own, grain in zip(fields, grains[:, ::stride, ::stride], strict=True)
         )
         return torch.stack(list(members))
 
@@ -206,6 +209,19 @@ def _decoded_scores(
         "coarse_roughness": scores.roughness_score(*thinned, 2, fairness),
         **scores.texture_scores(painted(count, 1), rates[:count], fairness),
     }
+
+
+def _strain(latents: Tensor, observed: Observations, basis: Basis) -> Tensor:
+    """The squared excess of the gradients that the displacement and the motion have together."""
+    steps = (observed.minutes / observed.step_minutes[:, None])[..., None, None, None]
+    moves = latents[..., DISPLACEMENT] * basis.displacement_pixels / CELL
+    moves = moves - steps * observed.surroundings[..., VELOCITY]
+    if basis.shift is not None:
+        moves = moves + basis.shift[..., ::2, ::2].movedim(2, -1) / CELL
+    down, across = ((moves.diff(dim=axis).abs() - MOST_STRAIN).relu() for axis in (-3, -2))
+    # A dry frame shows no strain.
+    wet = F.max_pool2d(observed.latents[:, -1:, ..., FILLED], 3, 1, 1)[..., None].clamp(0.1, 1)
+    return (wet[:, :, 1:] * down.square()).mean() + (wet[:, :, :, 1:] * across.square()).mean()
 
 
 def _between(fields: Tensor, down: float, across: float) -> Tensor:

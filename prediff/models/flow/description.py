@@ -12,6 +12,7 @@ from prediff_autoencoder.images import roughness
 
 LOOK_CHANNELS, DESCRIBED_CHANNELS = 5, 8
 DRIFT = slice(6, 8)  # the channels that are a vector (x, y)
+FILLED = 5  # the newest frame's channel for its mean log rain, which has no gaps
 DRIFT_BLUR_CELLS = 2.0
 
 

@@ -19,6 +19,7 @@ from prediff.models.flow.context import Context, Observations
 from prediff.models.flow.deformation_space import DeformationSpace
 from prediff.models.flow.denoiser import CuboidDenoiser, conditioned, standardise
 from prediff.models.flow.frame_space import FrameSpace
+from prediff.models.flow.key_leads import to_all_leads
 from prediff.models.stages import Stage
 from prediff.nn.alignment import AlignmentNetwork
 from prediff.nn.unet import merge_patches
@@ -58,6 +59,10 @@ class FlowModel(DiffusionModel):
         scales = block.leads, block.step_minutes, block.pixel_km
         each = (observe(self.autoencoder, past, block.frame, *scales) for past in pasts)
         observed = Observations(*map(torch.cat, zip(*each, strict=True)))
+        keys = self.autoencoder.key_leads(block.leads, block.step_minutes)
+        observed = observed._replace(
+            ground=observed.ground[:, keys], minutes=observed.minutes[:, keys]
+        )
         return self.read(observed, block.sampler is self.config.distilled)
 
     def read(self, observed: Observations, distilled: bool) -> tuple[Context, Any]:
@@ -68,15 +73,15 @@ class FlowModel(DiffusionModel):
     def process(self, condition: tuple[Context, Any], block: Block, draw: Draw) -> Process:
         (context, basis), space = condition, self.autoencoder
         distilled = block.sampler is self.config.distilled
+        keys = space.key_leads(block.leads, block.step_minutes)
 
         def estimate(noisy: Tensor, noise_level: float) -> Tensor:
             level = noisy.new_tensor([noise_level])
-            return self.to_rain(self.estimate_log_rain(noisy, level, context, basis), block, draw)
+            log_rain = self.estimate_log_rain(noisy, level, context, basis)
+            return self.to_rain(to_all_leads(log_rain, keys), block, draw)
 
-        minutes, cells = (
-            lead_minutes(block.scales[0], block.leads),
-            block.part.coarsened(space.layout.cell),
-        )
+        minutes = lead_minutes(block.scales[0], block.leads)[:, keys]
+        cells = block.part.coarsened(space.layout.cell)
         noise = space.noise(minutes, cells, distilled, self.calibration.spread)
         return Process(
             noise.white(draw.streams),

@@ -7,25 +7,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from prediff.diffusion.noise import anchored_normals
+from prediff.diffusion.noise import seeded_generator
 from prediff.geometry.lagrangian import DRY_RATE
 from prediff.models.base import Model
 from prediff.models.block import Block, Draw
 from prediff_autoencoder import from_log_rain
-from prediff_autoencoder.deformation import FINE, MARGIN, Basis, paint, with_noise
+from prediff_autoencoder.deformation import FINE, Basis, grain, paint
 from prediff_autoencoder.scale import KNEE_RATE
 
 PATCH_CELLS = 8
 CACHED_PATCHES = 256  # So many stay in a CPU's cache.
 DRY_LOG_RAIN = math.log1p(DRY_RATE / KNEE_RATE)
-GRAIN_STREAM, GRAIN_SQUARE = 100, 128
+GRAIN_STREAM, GRAIN_SIDE = 100, 192
 
 
 class Painter:
     """Turns the decoder's fields into rain (member, lead, y, x) in mm/h in the block's box.
 
     The motion and the displacement are joined first, so the newest frame is resampled only once.
-    Patches in which no pixel can be wet are skipped.
+    Patches in which no pixel can be wet are skipped. The grain travels with the steering flow.
     """
 
     def __init__(self, model: Model, basis: Basis, block: Block, draw: Draw, mottle: float) -> None:
@@ -34,20 +34,18 @@ class Painter:
         drifts = model.drifts(block, draw)[:, None, None, None, ::-1] * 2 / block.frame.shape[::-1]
         steps = np.arange(1, block.leads + 1)[:, None, None, None]
         self._drifts = torch.from_numpy((steps * drifts).astype(np.float32)).to(block.device)
-        box = block.part.grown(MARGIN)
-        grain = torch.empty(len(draw.members), 1, *box.shape, 1, device=block.device)
-        for stream, values in zip(draw.streams, grain, strict=True):
-            anchored_normals(values, (*stream, GRAIN_STREAM), box, GRAIN_SQUARE)
-        self._images = with_noise(basis.pixels, grain[:, 0, ..., 0], mottle)
+        noise = torch.empty(len(draw.members), GRAIN_SIDE, GRAIN_SIDE, device=block.device)
+        for stream, values in zip(draw.streams, noise, strict=True):
+            values.normal_(generator=seeded_generator((*stream, GRAIN_STREAM), block.device))
+        self._pixels, self._grains = basis.pixels, grain(noise, mottle).flatten(1)
 
     def __call__(self, fields: Tensor) -> Tensor:
-        members = [
-            self._member(*each) for each in zip(fields, self._images, self._drifts, strict=True)
-        ]
+        own = fields, self._pixels.expand(len(fields), -1, -1), self._grains, self._drifts
+        members = [self._member(*each) for each in zip(*own, strict=True)]
         rain = torch.stack(members) if len(members) > 1 else members[0][None]
         return rain[(..., *self._block.box.within(self._cells).region)]
 
-    def _member(self, fields: Tensor, images: Tensor, drift: Tensor) -> Tensor:
+    def _member(self, fields: Tensor, pixels: Tensor, texture: Tensor, drift: Tensor) -> Tensor:
         block, side = self._block, FINE * PATCH_CELLS
         origins = block.origins(self._cells.grown(FINE)) - drift
         moved = F.grid_sample(fields, origins, padding_mode="border", align_corners=False)
@@ -58,13 +56,19 @@ class Painter:
         wet = _may_be_wet(F.max_pool2d(moved[:, -1].detach(), PATCH_CELLS + 2, PATCH_CELLS))
         chosen = wet.nonzero()
         rain = fields.new_zeros(block.leads, *self._cells.shape)
-        by_patch = rain.unflatten(2, (-1, side)).unflatten(1, (-1, side))
+        by_patch, places = (
+            each.unflatten(2, (-1, side)).unflatten(1, (-1, side))
+            for each in (rain, block.steered(self._cells, GRAIN_SIDE))
+        )
         at_once = (
             CACHED_PATCHES if block.device.type == "cpu" and not fields.requires_grad else 2**30
         )
         for some in chosen.split(at_once) if len(chosen) else ():
             lead, row, column = some.T
-            log_rain = paint(patches[lead, :, row, column][None], images[None], border=1)[0]
+            own = texture.index_select(0, places[lead, row, :, column].flatten()).view(
+                -1, side, side
+            )
+            log_rain = paint(patches[lead, :, row, column][None], pixels[None], own, border=1)[0]
             log_rain = F.threshold(log_rain, DRY_LOG_RAIN, 0)
             share = (lead[:, None, None] + 1) / block.leads
             by_patch[lead, row, :, column] = from_log_rain(self._calibration.apply(log_rain, share))

@@ -43,6 +43,10 @@ class LatentSpace(ABC):
     def features(self, rates: Tensor) -> Tensor:
         """As `Model.features`."""
 
+    def key_leads(self, leads: int, step_minutes: float) -> list[int]:
+        """The indices of the leads that a forecast has latents for."""
+        return list(range(leads))
+
     def anchor(
         self, past: np.ndarray, aligned: Tensor, frame: LagrangianFrame
     ) -> tuple[Tensor, Tensor]:
