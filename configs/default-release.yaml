@@ -6,5 +6,5 @@ data:
   validation_batches: 48
 autoencoder: {steps: 500}
 denoiser: {steps: 1800}
-distillation: {steps: 12000}
+distillation: {steps: 10000}
 alignment: {steps: 250}

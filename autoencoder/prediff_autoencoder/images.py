@@ -52,25 +52,28 @@ def read(images: Tensor, places: Tensor) -> Tensor:
     batch, leads = places.shape[:2]
     if len(images) > 1:
         return torch.stack([sample(images, at) for at in places.unbind(1)], dim=1)
-    tracked = torch.is_grad_enabled() and (images.requires_grad or places.requires_grad)
-    if images.is_cpu and not tracked and batch * leads * places.shape[3] < OPENCV_ROWS:
-        return _remapped(images[0], places)
-    values = sample(images.expand(batch * leads, -1, -1, -1), places.flatten(0, 1))
-    return values.unflatten(0, (batch, leads))
-
-
-def _remapped(planes: Tensor, places: Tensor) -> Tensor:
-    """OpenCV takes a third of torch's time, but gives no gradient."""
-    x, y = (
-        at.mul(size / 2).add_((size - 1) / 2).flatten(0, 2).numpy()
-        for at, size in zip(places.detach().unbind(2), planes.shape[:0:-1], strict=True)
-    )
-    values = planes.new_empty(len(planes), *x.shape)
-    for plane, result in zip(planes.detach().numpy(), values.numpy(), strict=True):
-        cv2.remap(plane, x, y, cv2.INTER_LINEAR, result, cv2.BORDER_REPLICATE)
-    return values.unflatten(1, (*places.shape[:2], -1)).movedim(0, 2)
+    return sample(images, places.flatten(0, 1)).unflatten(0, (batch, leads))
 
 
 def sample(images: Tensor, places: Tensor) -> Tensor:
-    """Each image (batch, channel, y, x) at its own places (batch, 2, row, column), from -1 to 1."""
-    return F.grid_sample(images, places.movedim(1, -1), padding_mode="border", align_corners=False)
+    """Images (batch or 1, channel, y, x) at places (batch, 2, row, column), from -1 to 1."""
+    tracked = torch.is_grad_enabled() and (images.requires_grad or places.requires_grad)
+    if images.is_cpu and not tracked and len(places) * places.shape[2] < OPENCV_ROWS:
+        return _remapped(images.detach(), places.detach())
+    images, grid = images.expand(len(places), -1, -1, -1), places.movedim(1, -1)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def _remapped(images: Tensor, places: Tensor) -> Tensor:
+    """OpenCV takes a third of torch's time, but gives no gradient."""
+    # A single image is read at all places in one call.
+    shape = len(images), -1, places.shape[-1]
+    x, y = (
+        at.mul(size / 2).add_((size - 1) / 2).reshape(shape).numpy()
+        for at, size in zip(places.unbind(1), images.shape[:1:-1], strict=True)
+    )
+    values = images.new_empty(images.shape[1], *x.shape)
+    for planes, results in zip(images.transpose(0, 1).numpy(), values.numpy(), strict=True):
+        for plane, across, down, result in zip(planes, x, y, results, strict=True):
+            cv2.remap(plane, across, down, cv2.INTER_LINEAR, result, cv2.BORDER_REPLICATE)
+    return values.view(-1, len(places), *places.shape[2:]).transpose(0, 1)

@@ -16,4 +16,4 @@ def to_log_rain(rate: Tensor) -> Tensor:
 
 def from_log_rain(log_rain: Tensor) -> Tensor:
     """Rates in mm/h, from 0 to `MAX_RATE`."""
-    return (log_rain.clamp(0, MAX_LOG_RAIN).exp() - 1) * KNEE_RATE
+    return (log_rain.clamp(0, MAX_LOG_RAIN).exp_() - 1).mul_(KNEE_RATE)

@@ -23,10 +23,9 @@ from prediff.io.times import MINUTE
 from prediff.models.base import Model
 from prediff.models.diffusion import DiffusionModel
 from prediff.nowcast.forecaster import Forecaster
-from prediff.nowcast.nowcaster import Nowcaster
+from prediff.nowcast.nowcaster import Nowcaster, gradient_of
 from prediff.nowcast.reading import read_input
 from prediff.nowcast.registry import load_forecaster
-from prediff.scenarios.methods import gradient_of
 from prediff_guidance import Constraint
 
 DEFAULT_MODELS = ("default", "extrapolation", "persistence")

@@ -13,9 +13,9 @@ from prediff.geometry.boxes import Box
 from prediff.geometry.matching import misfit_ratio, search_shifts, without_clutter
 
 LATTICE = 4  # Motion is smooth, so it is kept at every fourth pixel.
-SMOOTHING_PIXELS, STEERING_PIXELS = 18.0, 128.0
+SMOOTHING_PIXELS, STEERING_PIXELS = 12.0, 128.0
 LONGEST_MOVE = 4  # steps that are traced at once, relative to the steering
-SMALLEST_FLOW_IMAGE = 96  # DIS needs room for its pyramid.
+SMALLEST_FLOW_IMAGE = 32  # cells; DIS needs room for its pyramid.
 Pairs = list[tuple[np.ndarray, np.ndarray, int]]  # older image, newer image, steps between them
 _NO_SECOND_MAP: Any = None  # cv2.remap needs None here, though its type stubs refuse it.
 
@@ -129,8 +129,9 @@ def read_pixels(field: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 def to_lattice(field: np.ndarray) -> np.ndarray:
     """Average a field over the lattice's cells."""
     bottom, right = (-size % LATTICE for size in field.shape[:2])
-    padded = cv2.copyMakeBorder(field, 0, bottom, 0, right, cv2.BORDER_REPLICATE)
-    return cv2.resize(padded, lattice_shape(field.shape)[::-1], interpolation=cv2.INTER_AREA)
+    if bottom or right:
+        field = cv2.copyMakeBorder(field, 0, bottom, 0, right, cv2.BORDER_REPLICATE)
+    return cv2.resize(field, lattice_shape(field.shape)[::-1], interpolation=cv2.INTER_AREA)
 
 
 def to_pixels(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -151,14 +152,14 @@ def _best_flow(frames: np.ndarray) -> Motion:
     Optical flow finds ordinary motion. It loses rain that moves far in one step, and it locks on
     to standing clutter, so a search for the best shift checks it and gives it a new start.
     """
-    shape = frames.shape[1:]
     images = {age: _brightness(f) for age, f in enumerate(frames[::-1]) if not np.isnan(f).all()}
     steps = [(images[old], images[new], old - new) for new, old in pairwise(images)]
+    coarse = {age: to_lattice(image) for age, image in images.items()}
+    first = _mean_flow([(coarse[old], coarse[new], old - new) for new, old in pairwise(coarse)])
     # Over one step the flow runs a little slow. What is left over several steps corrects it.
     spans = [(image, images[0], age) for age, image in images.items() if age > 1]
-    flow = _refined(Motion(_mean_flow(steps, shape)), spans)
+    flow = _refined(Motion(first), spans)
 
-    coarse = {age: to_lattice(image) for age, image in images.items()}
     searched = search_shifts(coarse, flow.velocity / LATTICE)
     if searched is None:
         return flow
@@ -185,23 +186,27 @@ def _refined(motion: Motion, pairs: Pairs) -> Motion:
     shape = pairs[0][0].shape
     path = motion.trace(Box.of(shape), -max(steps for *_, steps in pairs))
     carried = [
-        (read_pixels(older, displaced_pixels(path[steps], (0, 0), shape)), newer, steps)
-        for older, newer, steps in pairs
+        (to_lattice(read_pixels(old, displaced_pixels(path[n], (0, 0), shape))), to_lattice(new), n)
+        for old, new, n in pairs
     ]
-    return Motion(motion.velocity + _mean_flow(carried, shape))
+    return Motion(_mean_flow(carried, motion.velocity))
 
 
-def _mean_flow(pairs: Pairs, shape: tuple[int, ...]) -> np.ndarray:
-    rows, columns = lattice_shape(shape)
+def _mean_flow(pairs: Pairs, carried: np.ndarray | float = 0) -> np.ndarray:
+    """The velocity that pairs of lattice images show, whose older ones were `carried` by some."""
+    rows, columns = pairs[0][0].shape
     # Weighted velocity and the weight itself, which are smoothed together.
     evidence = np.zeros((rows, columns, 3), np.float32)
     solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    solver.setFinestScale(2)
+    solver.setFinestScale(0)
     for older, newer, steps in pairs:
-        before, after = _flow_image(older), _flow_image(newer)
-        backward = solver.calc(after, before, None)  # type: ignore[call-overload]
-        weight = _flow_weight(before, after, older + newer)
-        evidence[..., :2] -= weight[..., None] * to_lattice(backward)[:rows, :columns] / steps
+        blind = np.isnan(older + newer)
+        before, after = (_flow_image(image, blind) for image in (older, newer))
+        backward = solver.calc(after, before, None)[:rows, :columns]  # type: ignore[call-overload]
+        # Trust the flow where it rains, but not at the edge of coverage.
+        near_edge = cv2.dilate(blind.astype(np.uint8), np.ones((5, 5), np.uint8))
+        weight = np.sqrt(np.fmax(np.minimum(older, newer), 0)) * np.where(near_edge, 0.02, 1)
+        evidence[..., :2] += weight[..., None] * (carried - backward * (LATTICE / steps))
         evidence[..., 2] += weight
     return _spread(evidence)
 
@@ -210,27 +215,27 @@ def _brightness(rain: np.ndarray) -> np.ndarray:
     return np.log1p(np.maximum(rain, 0) * 5)
 
 
-def _flow_image(brightness: np.ndarray) -> np.ndarray:
+def _flow_image(brightness: np.ndarray, blind: np.ndarray) -> np.ndarray:
+    """Rain goes on smoothly into blind cells, since a standing edge would hold the flow back."""
+    if blind.any():
+        known = np.dstack([np.where(blind, 0, brightness), ~blind]).astype(np.float32)
+        brightness = np.where(blind, _spread(known, 6, 0.02, 0)[..., 0], brightness)
     image = cv2.convertScaleAbs(np.fmax(brightness, 0), alpha=40)
     bottom, right = (max(SMALLEST_FLOW_IMAGE - size, 0) for size in brightness.shape)
-    return cv2.copyMakeBorder(image, 0, bottom, 0, right, cv2.BORDER_CONSTANT)
+    return cv2.copyMakeBorder(image, 0, bottom, 0, right, cv2.BORDER_REPLICATE)
 
 
-def _flow_weight(older: np.ndarray, newer: np.ndarray, both: np.ndarray) -> np.ndarray:
-    """Trust the flow where it rains, but not at the edge of coverage, which stands still."""
-    rows, columns = lattice_shape(both.shape)
-    echo = np.minimum(*(to_lattice(image)[:rows, :columns] for image in (older, newer)))
-    blind = to_lattice(np.isnan(both).astype(np.float32)) > 0.5
-    near_edge = cv2.dilate(blind.astype(np.uint8), np.ones((5, 5), np.uint8))
-    return np.sqrt(echo / np.float32(40)) * np.where(near_edge, 0.02, 1).astype(np.float32)
+def _spread(
+    evidence: np.ndarray, pixels: float = SMOOTHING_PIXELS, far: float = 0.1, mean: float = 0.005
+) -> np.ndarray:
+    """Smooth weighted values, whose weight is the last channel.
 
-
-def _spread(evidence: np.ndarray) -> np.ndarray:
-    """Smooth the weighted velocity; dry areas take that of wider and wider surroundings."""
-    near = cv2.GaussianBlur(evidence, (0, 0), SMOOTHING_PIXELS / LATTICE)
-    far = cv2.GaussianBlur(to_lattice(near), (0, 0), SMOOTHING_PIXELS / LATTICE)
-    blend = near + 0.1 * to_pixels(far, near.shape) + 0.005 * evidence.mean(axis=(0, 1))
-    return (blend[..., :2] / (blend[..., 2:] + 1e-9)).astype(np.float32)
+    Where there is none, the wider surroundings and the mean count, with these shares.
+    """
+    near = cv2.GaussianBlur(evidence, (0, 0), pixels / LATTICE)
+    wider = to_pixels(cv2.GaussianBlur(to_lattice(near), (0, 0), pixels / LATTICE), near.shape)
+    blend = near + far * wider + mean * evidence.mean(axis=(0, 1))
+    return (blend[..., :-1] / (blend[..., -1:] + 1e-9)).astype(np.float32)
 
 
 def _positions(origin: tuple[float, float], shape: tuple[int, int]) -> np.ndarray:

@@ -262,6 +262,11 @@ class Nowcaster(Forecaster):
         return self.batch_size or max(fitting // (block.leads * math.prod(block.frame.shape)), 1)
 
 
+def gradient_of(method: object, asked: str) -> str:
+    """The gradient that a scenario follows: with PreDiff's method, the alignment network's."""
+    return "alignment" if method == "prediff" else asked
+
+
 def check_scale(inputs: NowcastInput) -> None:
     """Refuse steps and pixels far from those that models are trained on."""
     for what, value, unit, (low, high) in (

@@ -22,11 +22,6 @@ from prediff_guidance import Goal, MeanShift, TransitionGuide
 Method = Callable[[Process, Sequence[Sequence[Goal]]], Tensor]
 
 
-def gradient_of(method: object, asked: str) -> str:
-    """PreDiff's method always follows the alignment network."""
-    return "alignment" if method == "prediff" else asked
-
-
 @dataclass
 class Transition:
     """Shifts each transition's mean by as much as meets the goals. See `TransitionGuide`.

@@ -20,9 +20,9 @@ from prediff.io.writers import ImageStream
 from prediff.io.writers.images import ImageVariable, Piece
 from prediff.models.diffusion import DiffusionModel
 from prediff.nowcast.ensemble import ensemble_stream
-from prediff.nowcast.nowcaster import Nowcaster, check_scale
+from prediff.nowcast.nowcaster import Nowcaster, check_scale, gradient_of
 from prediff.scenarios.members import Members
-from prediff.scenarios.methods import Method, gradient_of
+from prediff.scenarios.methods import Method
 from prediff.scenarios.report import report
 from prediff.scenarios.requests import (
     MAX_SCENARIO_PIXELS,

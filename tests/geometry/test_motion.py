@@ -27,6 +27,18 @@ def test_a_missing_frame_or_a_blind_wedge_does_not_change_the_speed():
     np.testing.assert_allclose(estimate_motion(frames).velocity.mean(axis=(0, 1)), (4, 2), atol=0.4)
 
 
+@pytest.mark.parametrize("blind", [slice(0, 48), slice(112, 160)], ids=["upwind", "downwind"])
+def test_the_edge_of_coverage_does_not_hold_the_rain_back(blind):
+    frames = prediff.simulate_storm(
+        4, shape=(128, 160), frames=4, wind_kmh=(48, 0), wet_share=0.95
+    ).values
+    whole = estimate_motion(frames).velocity[..., 0].mean(0)
+    frames[..., blind] = np.nan
+    seen = np.isfinite(frames[0, 0, ::4])
+    speeds = estimate_motion(frames).velocity[..., 0].mean(0)
+    np.testing.assert_allclose(speeds[seen], whole[seen], rtol=0.1)
+
+
 def relative_error(field, pixels, clutter=0):
     east, south = round(0.8 * pixels), round(-0.6 * pixels)
     frames = np.stack([np.roll(field, (south * t, east * t), (0, 1)) for t in range(-3, 1)])
@@ -86,8 +98,14 @@ def test_a_cell_keeps_its_own_motion_where_another_went_before():
         return 20 * np.exp(-((y - row) ** 2 + (x - column) ** 2) / 150)
 
     frames = [cell(96 + 2 * t, 80 + 8 * t) + cell(96 - 2 * t, 160 + 8 * t) for t in range(-3, 1)]
-    path = estimate_motion(np.float32(frames)).trace(Box.of((192, 384)), 12)
-    np.testing.assert_allclose(path[-1, 24, 20], (96, 24), atol=9)
+    motion = estimate_motion(np.float32(frames))
+    south, steady = (
+        each.trace(Box.of((192, 384)), 12)[:, 24, 20, 1]
+        for each in (motion, Motion(motion.velocity))
+    )
+    assert (np.diff(south) > 0).all()
+    assert 12 < south[-1] <= 24
+    assert steady[-1] < steady[-2]  # A field that stood still would turn it north.
 
 
 def test_rain_stands_still_on_the_moving_frame():

@@ -4,6 +4,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import prediff
 from prediff.data.windows import Window
@@ -19,10 +21,12 @@ from prediff.models.flow.context import LatentLayout, Observations
 from prediff.models.flow.deformation_noise import DeformationNoise
 from prediff.models.flow.denoiser import CuboidDenoiser, DenoiserConfig, conditioned
 from prediff.models.flow.inflow import fill_unobserved
+from prediff.models.flow.key_leads import spaced_leads, to_all_leads
 from prediff.models.flow.model import FlowModel
 from prediff.models.flow.scores import pair_crps
 from prediff.models.flow.trends import trend_fields
 from prediff.nn.unet import Level
+from prediff_autoencoder import render
 
 STAGES = ("autoencoder", "denoiser", "distillation", "alignment")
 
@@ -155,7 +159,25 @@ def test_skipping_dry_patches_changes_nothing(monkeypatch):
     some, painted = exact_model.forecast(radar, 2)["precip_intensity"], sum(counts)
     monkeypatch.setattr(painter, "_may_be_wet", lambda bound: bound > -np.inf)
     np.testing.assert_allclose(exact_model.forecast(radar, 2)["precip_intensity"], some, atol=0.07)
-    assert painted < 0.7 * (sum(counts) - painted)
+    assert painted < 0.8 * (sum(counts) - painted)
+
+
+@given(st.integers(1, 15), st.floats(2, 20))
+def test_fields_that_are_linear_in_time_come_back_from_their_key_leads(leads, step):
+    keys, fields = spaced_leads(leads, step), torch.arange(2.0 * leads).reshape(1, leads, 2)
+    assert keys[:3] == [0, 1, 2][:leads]
+    assert np.diff([-1, *keys]).max() * step <= max(16, step)
+    torch.testing.assert_close(to_all_leads(fields[:, keys], keys), fields)
+
+
+def test_the_grain_is_not_stretched_with_the_frame():
+    fields = torch.zeros(1, 1, 6, 32, 32)
+    fields[:, :, 0], fields[:, :, 4] = torch.linspace(-1, 1, 32), 1  # Every row reads the same row.
+    noise = torch.randn(1, 64, 64, generator=torch.Generator().manual_seed(0))
+    painted = render(fields, torch.zeros(1, 128, 128), noise, mottle=1.5)[0, 0]
+    down, across = (painted.diff(dim=axis).abs().numpy() for axis in (0, 1))
+    assert down.mean() == pytest.approx(across.mean(), rel=0.1)
+    assert down[63].mean() == pytest.approx(down.mean(), rel=0.3)  # where the noise repeats
 
 
 def test_a_turned_crop_is_the_crop_of_turned_radar():

@@ -6,13 +6,21 @@ import numpy as np
 import pytest
 
 import prediff
+from prediff.geometry.motion import Motion
 
 STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.mark.parametrize("sampler", ["distilled", "multistep"])
-@pytest.mark.parametrize("name", ["model-2", "model-3"])
-def test_stored_weights_give_the_members_that_their_release_gave(name, sampler):
+@pytest.mark.parametrize("name", ["model-1", "model-2", "model-3"])
+def test_stored_weights_give_the_members_that_their_release_gave(name, sampler, monkeypatch):
+    """The motion is given and the grain left out, since neither is part of what is stored."""
+
+    def steady(frames):
+        return Motion(Motion.still(frames.shape[1:]).velocity + np.float32([4.23, -1.71]))
+
+    monkeypatch.setattr("prediff.nowcast.inputs.estimate_motion", steady)
+    monkeypatch.setattr("prediff.models.flow.painter.grain", lambda noise, _: 0 * noise)
     radar = prediff.simulate_storm(
         7, shape=(96, 112), frames=4, step_minutes=10, wind_kmh=(25, -10), wet_share=0.5
     )

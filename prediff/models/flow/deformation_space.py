@@ -74,7 +74,7 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
         return looks(to_log_rain(rates))
 
     def key_leads(self, leads: int, step_minutes: float) -> list[int]:
-        """Displacement and growth change slowly, and every lead is still painted from real pixels."""
+        """Displacement and growth change slowly. Every lead is still painted from real pixels."""
         return spaced_leads(leads, step_minutes)
 
     def anchor(

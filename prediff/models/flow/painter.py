@@ -13,10 +13,11 @@ from prediff.models.base import Model
 from prediff.models.block import Block, Draw
 from prediff_autoencoder import from_log_rain
 from prediff_autoencoder.deformation import FINE, Basis, grain, paint
+from prediff_autoencoder.images import sample
 from prediff_autoencoder.scale import KNEE_RATE
 
 PATCH_CELLS = 8
-CACHED_PATCHES = 256  # So many stay in a CPU's cache.
+CACHED_PATCHES = 128  # So many stay in a CPU's cache.
 DRY_LOG_RAIN = math.log1p(DRY_RATE / KNEE_RATE)
 GRAIN_STREAM, GRAIN_SIDE = 100, 192
 
@@ -48,7 +49,7 @@ class Painter:
     def _member(self, fields: Tensor, pixels: Tensor, texture: Tensor, drift: Tensor) -> Tensor:
         block, side = self._block, FINE * PATCH_CELLS
         origins = block.origins(self._cells.grown(FINE)) - drift
-        moved = F.grid_sample(fields, origins, padding_mode="border", align_corners=False)
+        moved = sample(fields, origins.movedim(-1, 1).contiguous())
         # Each patch has a border of one cell, which interpolation reads.
         patches = moved.unfold(2, PATCH_CELLS + 2, PATCH_CELLS).unfold(
             3, PATCH_CELLS + 2, PATCH_CELLS
@@ -65,11 +66,10 @@ class Painter:
         )
         for some in chosen.split(at_once) if len(chosen) else ():
             lead, row, column = some.T
-            own = texture.index_select(0, places[lead, row, :, column].flatten()).view(
-                -1, side, side
-            )
+            at = places[lead, row, :, column]
+            own = texture.index_select(0, at.flatten()).view_as(at)
             log_rain = paint(patches[lead, :, row, column][None], pixels[None], own, border=1)[0]
-            log_rain = F.threshold(log_rain, DRY_LOG_RAIN, 0)
+            log_rain = F.threshold(log_rain, DRY_LOG_RAIN, 0, inplace=True)
             share = (lead[:, None, None] + 1) / block.leads
             by_patch[lead, row, :, column] = from_log_rain(self._calibration.apply(log_rain, share))
         return rain
