@@ -15,7 +15,8 @@ import pandas as pd
 
 import prediff
 from prediff.evaluation.radar import RAIN, radar_task
-from prediff.geometry.motion import Motion, estimate_motion
+from prediff.geometry.motion import Motion
+from prediff.geometry.optical_flow import estimate_motion
 from prediff.nowcast.reading import read_input
 from prediff.verification import Crps
 from prediff.verification.comparison import Comparison

@@ -12,7 +12,8 @@ from torch import Tensor
 from prediff.data.windows import Window
 from prediff.geometry.boxes import Box
 from prediff.geometry.lagrangian import LagrangianFrame
-from prediff.geometry.motion import LATTICE, Motion, estimate_motion, to_lattice
+from prediff.geometry.motion import LATTICE, Motion, to_lattice
+from prediff.geometry.optical_flow import estimate_motion
 from prediff_autoencoder import to_log_rain
 
 Item = TypeVar("Item")

@@ -14,7 +14,7 @@ from torch import Tensor
 from prediff.data.windows import block_leads
 from prediff.geometry.boxes import Box
 from prediff.geometry.lagrangian import Advection, LagrangianFrame
-from prediff.geometry.motion import LATTICE, Motion
+from prediff.geometry.motion import LATTICE, Motion, read_pixels
 
 HALO_PIXELS = 64
 MAX_DRIFT_PIXELS = HALO_PIXELS // 2
@@ -173,7 +173,7 @@ class Block:
             flow = Motion(self._motion.wide_flow, self._motion.wide_flow)
             index = np.arange(side**2, dtype=np.int32).reshape(side, side)
             places = [
-                cv2.remap(index, pixels, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_WRAP)
+                read_pixels(index, pixels, cv2.BORDER_WRAP)
                 for pixels in flow.upstream(self.leads, box)
             ]
             self._steered[box, side] = torch.from_numpy(np.stack(places)).to(self.device)

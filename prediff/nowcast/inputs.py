@@ -13,11 +13,11 @@ from prediff.geometry.lagrangian import DRY_RATE, Advection
 from prediff.geometry.motion import (
     LATTICE,
     Motion,
-    estimate_motion,
     read_lattice,
     read_pixels,
     to_lattice,
 )
+from prediff.geometry.optical_flow import estimate_motion
 
 REACH_PIXELS = 64  # Further than this from any rain, the first hour stays dry.
 

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import prediff
 from prediff.geometry.boxes import Box
 from prediff.geometry.lagrangian import LagrangianFrame, despeckle
-from prediff.geometry.motion import Motion, estimate_motion, to_lattice
+from prediff.geometry.motion import Motion, to_lattice
+from prediff.geometry.optical_flow import estimate_motion
 
 
 def sliding(east, south, frames=4):
@@ -37,6 +39,18 @@ def test_the_edge_of_coverage_does_not_hold_the_rain_back(blind):
     seen = np.isfinite(frames[0, 0, ::4])
     speeds = estimate_motion(frames).velocity[..., 0].mean(0)
     np.testing.assert_allclose(speeds[seen], whole[seen], rtol=0.1)
+
+
+def test_scattered_gaps_do_not_hide_the_motion():
+    frames = sliding(4, 2)
+    frames[:, np.random.default_rng(0).random((160, 160)) < 0.5] = np.nan
+    np.testing.assert_allclose(estimate_motion(frames).velocity.mean(axis=(0, 1)), (4, 2), atol=0.4)
+
+
+def test_rain_that_moves_under_a_pixel_a_step_is_followed():
+    field = prediff.simulate_storm(3, shape=(256, 256), frames=1, wet_share=0.6).values[0]
+    frames = np.stack([ndimage.shift(field, (0, t / 2), order=1, mode="wrap") for t in range(4)])
+    assert estimate_motion(frames).velocity[..., 0].mean() == pytest.approx(0.5, rel=0.1)
 
 
 def relative_error(field, pixels, clutter=0):
