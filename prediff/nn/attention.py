@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from prediff.nn.cuboids import Cuboid, Partition
 
 WHOLE_AXIS_REACH = 15  # Along a whole axis, larger offsets share the last bias.
+FEW_KEYS = 16  # With so few, torch's own attention has an 8 times slower gradient on a CPU.
 
 
 class _Attention(nn.Module):
@@ -35,7 +36,10 @@ class _Attention(nn.Module):
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
         mask = None if bias is None else bias.to(query.dtype)
-        attended = F.scaled_dot_product_attention(query, key, value, mask)
+        if query.is_cpu and query.requires_grad and key.shape[2] <= FEW_KEYS and mask is not None:
+            attended = (query @ key.mT * query.shape[-1] ** -0.5 + mask).softmax(-1) @ value
+        else:
+            attended = F.scaled_dot_product_attention(query, key, value, mask)
         return rearrange(attended, "n h k d -> n k (h d)")
 
     def _attend_in_cuboids(

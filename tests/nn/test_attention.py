@@ -41,15 +41,17 @@ def plain_masked_attention(layer, tokens, global_vectors):
     return layer.output(torch.einsum("bhij,bjhd->bihd", scores.softmax(-1), value).flatten(2))
 
 
-@torch.no_grad()
 def check_against_plain_attention(cuboid, volume, vectors):
     torch.manual_seed(0)
     layer = CuboidAttention(WIDTH, HEADS, cuboid)
     layer.position_bias.normal_()
     tokens, global_vectors = torch.randn(2, *volume, WIDTH), torch.randn(2, vectors, WIDTH)
-    output, global_output = layer(tokens, global_vectors if vectors else None)
-    joined = torch.cat([output.flatten(1, 3), global_output if vectors else global_vectors], dim=1)
-    torch.testing.assert_close(joined, plain_masked_attention(layer, tokens, global_vectors))
+    expected = plain_masked_attention(layer, tokens, global_vectors)
+    for tracked in (False, True):  # Small cuboids take another path for their gradient.
+        with torch.set_grad_enabled(tracked):
+            output, update = layer(tokens, global_vectors if vectors else None)
+        joined = torch.cat([output.flatten(1, 3), update if vectors else global_vectors], dim=1)
+        torch.testing.assert_close(joined, expected)
 
 
 @torch.no_grad()

@@ -17,6 +17,7 @@ from prediff_autoencoder.images import sample
 from prediff_autoencoder.scale import KNEE_RATE
 
 PATCH_CELLS = 8
+SIDE = FINE * PATCH_CELLS
 CACHED_PATCHES = 128  # So many stay in a CPU's cache.
 DRY_LOG_RAIN = math.log1p(DRY_RATE / KNEE_RATE)
 GRAIN_STREAM, GRAIN_SIDE = 100, 192
@@ -31,7 +32,7 @@ class Painter:
 
     def __init__(self, model: Model, basis: Basis, block: Block, draw: Draw, mottle: float) -> None:
         self._calibration, self._block = model.calibration, block
-        self._cells = block.box.snapped(FINE * PATCH_CELLS, block.box.snapped(FINE).origin)
+        self._cells = block.box.snapped(SIDE, block.box.snapped(FINE).origin)
         drifts = model.drifts(block, draw)[:, None, None, None, ::-1] * 2 / block.frame.shape[::-1]
         steps = np.arange(1, block.leads + 1)[:, None, None, None]
         self._drifts = torch.from_numpy((steps * drifts).astype(np.float32)).to(block.device)
@@ -47,32 +48,35 @@ class Painter:
         return rain[(..., *self._block.box.within(self._cells).region)]
 
     def _member(self, fields: Tensor, pixels: Tensor, texture: Tensor, drift: Tensor) -> Tensor:
-        block, side = self._block, FINE * PATCH_CELLS
+        block, (height, width) = self._block, self._cells.shape
         origins = block.origins(self._cells.grown(FINE)) - drift
         moved = sample(fields, origins.movedim(-1, 1).contiguous())
         # Each patch has a border of one cell, which interpolation reads.
-        patches = moved.unfold(2, PATCH_CELLS + 2, PATCH_CELLS).unfold(
-            3, PATCH_CELLS + 2, PATCH_CELLS
-        )
-        wet = _may_be_wet(F.max_pool2d(moved[:, -1].detach(), PATCH_CELLS + 2, PATCH_CELLS))
-        chosen = wet.nonzero()
-        rain = fields.new_zeros(block.leads, *self._cells.shape)
-        by_patch, places = (
-            each.unflatten(2, (-1, side)).unflatten(1, (-1, side))
-            for each in (rain, block.steered(self._cells, GRAIN_SIDE))
-        )
-        at_once = (
-            CACHED_PATCHES if block.device.type == "cpu" and not fields.requires_grad else 2**30
-        )
-        for some in chosen.split(at_once) if len(chosen) else ():
-            lead, row, column = some.T
-            at = places[lead, row, :, column]
-            own = texture.index_select(0, at.flatten()).view_as(at)
-            log_rain = paint(patches[lead, :, row, column][None], pixels[None], own, border=1)[0]
-            log_rain = F.threshold(log_rain, DRY_LOG_RAIN, 0, inplace=True)
-            share = (lead[:, None, None] + 1) / block.leads
-            by_patch[lead, row, :, column] = from_log_rain(self._calibration.apply(log_rain, share))
+        bordered = PATCH_CELLS + 2, PATCH_CELLS
+        wet = _may_be_wet(F.max_pool2d(moved[:, -1].detach(), *bordered))
+        lead, row, column = wet.nonzero().T
+        rain = fields.new_zeros(block.leads, height, width)
+        if not len(lead):
+            return rain
+        patches = moved[:, :-1].unfold(2, *bordered).unfold(3, *bordered)[lead, :, row, column]
+        # Copying a patch's lines whole is several times faster than indexing its pixels.
+        lines = (lead * height + row * SIDE)[:, None] + torch.arange(SIDE, device=block.device)
+        lines = lines * (width // SIDE) + column[:, None]
+        at_once = CACHED_PATCHES if block.device.type == "cpu" else len(lead)
+        parts = zip(*(each.split(at_once) for each in (patches, lines, lead)), strict=True)
+        painted = torch.cat([self._patches(pixels, texture, *part) for part in parts])
+        rain.view(-1, SIDE).index_copy_(0, lines.flatten(), painted.view(-1, SIDE))
         return rain
+
+    def _patches(
+        self, pixels: Tensor, texture: Tensor, fields: Tensor, lines: Tensor, lead: Tensor
+    ) -> Tensor:
+        places = self._block.steered(self._cells, GRAIN_SIDE).view(-1, SIDE)
+        own = texture.index_select(0, places.index_select(0, lines.flatten()).flatten())
+        log_rain = paint(fields[None], pixels[None], own.view(-1, SIDE, SIDE), border=1)[0]
+        log_rain = F.threshold(log_rain, DRY_LOG_RAIN, 0, inplace=True)
+        share = (lead[:, None, None] + 1) / self._block.leads
+        return from_log_rain(self._calibration.apply(log_rain, share))
 
 
 def _may_be_wet(bound: Tensor) -> Tensor:
