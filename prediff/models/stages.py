@@ -34,6 +34,8 @@ class DataConfig:
         window_pixels: The longest side of a window.
         pool_windows: How many prepared windows are kept in memory to cut batches from.
         steps_per_window: The steps after which a new window replaces the pool's oldest.
+        pools: How many pools share those windows and take turns. With several, the workers keep
+            them and cut the batches too, which a GPU needs.
         validation_batches: The batches of each validation loss.
         workers: The processes that prepare windows; with 0, training does so between steps.
         cache_gb: The memory for decoded frames.
@@ -49,6 +51,7 @@ class DataConfig:
     window_pixels: PositiveInt = 384
     pool_windows: PositiveInt = 128
     steps_per_window: PositiveFloat = 4
+    pools: PositiveInt = 1
     validation_batches: PositiveInt = 16
     workers: NonNegativeInt = 0
     cache_gb: NonNegativeFloat = 4
@@ -130,7 +133,8 @@ class Feed:
 
     Attributes:
         prepare: The costly work, done once as a window joins the pool.
-        cut: Draws a batch from the pool. It is a tensor, or tuples of tensors.
+        cut: Draws a batch from the pool. It is a tensor, or tuples of tensors. Those of float16
+            reach the loss as float32.
         reuse: How many times longer than usual a window stays in the pool.
     """
 

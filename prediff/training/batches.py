@@ -11,6 +11,8 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from accelerate.utils import recursively_apply
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from prediff.data.datasets import WindowDataset
@@ -23,12 +25,21 @@ from prediff.models.stages import Feed, Recipe
 
 
 class PreparedWindows(Dataset[Any]):
-    """Windows as a stage's `Feed.prepare` leaves them. `model` must be on the CPU."""
+    """Windows as a stage's `Feed.prepare` leaves them. `model` must be on the CPU.
+
+    With `pinned`, workers' batches come in memory that a GPU reads quickly.
+    """
 
     def __init__(
-        self, windows: WindowDataset | Examples, model: Model, recipe: Recipe, stage: str
+        self,
+        windows: WindowDataset | Examples,
+        model: Model,
+        recipe: Recipe,
+        stage: str,
+        pinned: bool = False,
     ) -> None:
         self.windows, self.model, self.recipe, self.stage = windows, model, recipe, stage
+        self.pinned = pinned
 
     @cached_property
     def feed(self) -> Feed:
@@ -51,20 +62,7 @@ class PreparedWindows(Dataset[Any]):
 
     def load(self, numbers: Iterator[int], workers: int) -> Iterator[Any]:
         """The windows of these numbers, in order."""
-        loader = DataLoader(
-            self,
-            batch_size=None,
-            sampler=numbers,
-            num_workers=workers,
-            collate_fn=_unchanged,
-            worker_init_fn=_start_worker,
-            prefetch_factor=4 if workers else None,
-            generator=torch.Generator(),
-        )
-        for window in loader:
-            if isinstance(window, InputError):
-                raise window
-            yield window
+        return _load(self, numbers, workers, prefetch_factor=4, worker_init_fn=_send_by_value)
 
     def batches(
         self, first: int = 0, streams: range = range(1), all_streams: int = 1, workers: int = 0
@@ -74,14 +72,26 @@ class PreparedWindows(Dataset[Any]):
         A step has `all_streams` batches, each from a pool of its own. A batch depends on its step
         and its stream alone, not on the workers, the process that has the stream, or `first`.
         """
+        if (pools := self.recipe.data.pools) == 1:
+            return self.cut(first, streams, all_streams, workers)
+        # Workers get the steps in turn, so each keeps to its own pools if it divides their number.
+        workers = max(n for n in range(workers + 1) if n == 0 or pools % n == 0)
+        turns = _Turns(self, streams, all_streams)
+        return _load(turns, count(first), workers, pin_memory=self.pinned)
+
+    def cut(
+        self, first: int, streams: range, all_streams: int, workers: int = 0
+    ) -> Generator[list[tuple[Any, int]], None, None]:
+        """As `batches`, for only those steps whose pools are the ones of step `first`."""
         data, schedule = self.recipe.data, getattr(self.recipe, self.stage)
-        size = max(data.pool_windows // all_streams, 1)
+        all_pools, offset = all_streams * data.pools, all_streams * (first % data.pools)
+        size = max(data.pool_windows // all_pools, 1)
         stay = self.feed.reuse * data.steps_per_window
-        loaded = pool_at(first, size, stay).start
-        numbers = (n * all_streams + stream for n in count(loaded) for stream in streams)
+        loaded = pool_at(first // data.pools, size, stay).start
+        numbers = (n * all_pools + offset + stream for n in count(loaded) for stream in streams)
         windows, pools = self.load(numbers, workers), [deque[Any](maxlen=size) for _ in streams]
-        for step in count(first):
-            while loaded < pool_at(step, size, stay).stop:
+        for step in count(first, data.pools):
+            while loaded < pool_at(step // data.pools, size, stay).stop:
                 for pool in pools:
                     pool.append(next(windows))
                 loaded += 1
@@ -95,13 +105,63 @@ class PreparedWindows(Dataset[Any]):
             yield batches
 
 
-def _unchanged(window: Any) -> Any:
-    return window
+class _Turns(Dataset[Any]):
+    """Each step's batches, from pools that take turns. Ask for a pool's steps in order."""
+
+    def __init__(self, windows: PreparedWindows, streams: range, all_streams: int) -> None:
+        self._windows, self._streams = windows, (streams, all_streams)
+        self._pools: dict[int, Iterator[Any]] = {}
+
+    def __getitem__(self, step: int) -> Any:
+        if (turn := step % self._windows.recipe.data.pools) not in self._pools:
+            self._pools[turn] = self._windows.cut(step, *self._streams)
+        try:
+            return next(self._pools[turn])
+        except InputError as error:
+            return error
+
+
+def on_device(batch: Any, device: torch.device) -> Any:
+    """A batch as a loss takes it. What travels as float16 becomes float32."""
+
+    def sent(values: Tensor) -> Tensor:
+        values = values.to(device, non_blocking=True)
+        return values.float() if values.dtype == torch.float16 else values
+
+    return recursively_apply(sent, batch)
+
+
+def _load(
+    dataset: Dataset[Any], numbers: Iterator[int], workers: int, **options: Any
+) -> Generator[Any, None, None]:
+    """The items of these numbers, in order. `options` are a DataLoader's for its workers."""
+    options = {"worker_init_fn": _start_worker, **options} if workers else {}
+    loader = DataLoader(
+        dataset,
+        batch_size=None,
+        sampler=numbers,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        generator=torch.Generator(),
+        **options,
+    )
+    for item in loader:
+        if isinstance(item, InputError):
+            raise item
+        yield item
+
+
+def _unchanged(item: Any) -> Any:
+    return item
 
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
     keep_freed_memory()
-    # Send tensors by value. Each shared one is slow to hand over, and holds a file open.
+
+
+def _send_by_value(worker: int) -> None:
+    """A pool has many tensors. Each shared one is slow to hand over, and holds a file open."""
+    _start_worker(worker)
     for kind in (torch.Tensor, torch.TypedStorage, torch.UntypedStorage):
         ForkingPickler.register(kind, methodcaller("__reduce_ex__", 4))

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
 from prediff.data.datasets import WindowDataset
@@ -24,7 +23,7 @@ from prediff.hardware import seeded, uses_bfloat16
 from prediff.models.base import Model
 from prediff.models.stages import Recipe, Schedule, Stage
 from prediff.progress import progress_bar
-from prediff.training.batches import PreparedWindows
+from prediff.training.batches import PreparedWindows, on_device
 from prediff.training.checkpoint import TrainingState
 from prediff.training.monitor import Monitor
 
@@ -70,9 +69,9 @@ class StageTrainer:
         self.learning_rate = rate_factor * self.schedule.learning_rate
         on_cpu = copy.deepcopy(model).cpu()
         training = windows.replace(seed=(recipe.seed, *stage.name.encode()))
-        self.training = PreparedWindows(training, on_cpu, recipe, stage.name)
-        self.held_out = PreparedWindows(
-            windows.validation.replace(seed=0), on_cpu, recipe, stage.name
+        self.training, self.held_out = (
+            PreparedWindows(each, on_cpu, recipe, stage.name, pinned=self.device.type == "cuda")
+            for each in (training, windows.validation.replace(seed=0))
         )
         network = stage.network.requires_grad_(True)
         self.state = TrainingState(
@@ -155,10 +154,10 @@ class StageTrainer:
             last = number == len(batches)
             sharing = nullcontext() if last else self.accelerator.no_sync(self.objective)
             with sharing, seeded(seed, self.device):
-                terms = self.objective(send_to_device(batch, self.device))
+                terms = self.objective(on_device(batch, self.device))
                 self.accelerator.backward(terms["loss"] / len(batches))
-            for name, term in terms.items():
-                means[name] += term.item() / len(batches)
+            for name, term in _numbers(terms).items():
+                means[name] += term / len(batches)
         return means
 
     def _follow_best(self, patience: int) -> None:
@@ -183,12 +182,13 @@ class StageTrainer:
         self.state.average.copy_to(self.state.network.eval().requires_grad_(False).parameters())
         batches = islice(self.training.batches(), FINISH_BATCHES)
         with seeded(0, self.device):
-            self.stage.finish(send_to_device(batch, self.device) for [(batch, _)] in batches)
+            self.stage.finish(on_device(batch, self.device) for [(batch, _)] in batches)
 
     @cached_property
     def _validation_batches(self) -> list[tuple[Any, int]]:
-        count = 0 if self.held_out.windows.empty else self.recipe.data.validation_batches
-        return [batch for [batch] in islice(self.held_out.batches(), count)]
+        data = self.recipe.data
+        count = 0 if self.held_out.windows.empty else data.validation_batches
+        return [batch for [batch] in islice(self.held_out.batches(workers=data.workers), count)]
 
     @torch.no_grad()
     def _validate(self) -> list[dict[str, float]]:
@@ -196,8 +196,8 @@ class StageTrainer:
         losses = []
         for batch, seed in self._validation_batches:
             with seeded(seed, self.device):
-                terms = self.objective(send_to_device(batch, self.device))
-            losses.append({name: term.item() for name, term in terms.items()})
+                terms = self.objective(on_device(batch, self.device))
+            losses.append(_numbers(terms))
         return losses
 
     def _record(self, training: list[dict[str, float]], validation: list[dict[str, float]]) -> None:
@@ -209,3 +209,8 @@ class StageTrainer:
         progress = self.state.progress
         row = {key: float(np.mean(terms)) for key, terms in values.items()}
         progress.history.append({"step": progress.step, "minutes": progress.seconds / 60, **row})
+
+
+def _numbers(terms: dict[str, Tensor]) -> dict[str, float]:
+    """All in one copy, since each copy waits for the GPU."""
+    return dict(zip(terms, torch.stack([t.float() for t in terms.values()]).tolist(), strict=True))

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -46,17 +47,19 @@ class Muon(Optimizer):
                 if matrix.grad is not None:
                     by_shape[matrix.shape].append(matrix)
             for shape, matrices in by_shape.items():
-                updates = _orthogonalise(torch.stack([self._nesterov(m) for m in matrices]))
-                for matrix, update in zip(matrices, updates, strict=True):
-                    matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                    matrix.add_(update, alpha=-0.2 * math.sqrt(max(shape)) * group["lr"])
+                updates = _orthogonalise(self._nesterov(matrices)).to(matrices[0]).contiguous()
+                size = 0.2 * math.sqrt(max(shape)) * group["lr"]
+                torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_add_(matrices, updates.unbind(), alpha=-size)
 
-    def _nesterov(self, matrix: Tensor) -> Tensor:
-        state, gradient = self.state[matrix], matrix.grad
-        assert gradient is not None
-        if not state:
-            state["momentum_buffer"] = torch.zeros_like(matrix)
-        return gradient.lerp(state["momentum_buffer"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+    def _nesterov(self, matrices: list[Any]) -> Tensor:
+        for matrix in matrices:
+            if not self.state[matrix]:
+                self.state[matrix]["momentum_buffer"] = torch.zeros_like(matrix)
+        gradients = [matrix.grad for matrix in matrices]
+        momenta = [self.state[matrix]["momentum_buffer"] for matrix in matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        return torch.stack(gradients).lerp_(torch.stack(momenta), MOMENTUM)
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ from prediff.models.flow.model import FlowModel
 from prediff.models.flow.scores import pair_crps
 from prediff.models.flow.trends import trend_fields
 from prediff.nn.unet import Level
+from prediff.training.batches import on_device
 from prediff_autoencoder import render
 
 STAGES = ("autoencoder", "denoiser", "distillation", "alignment")
@@ -41,7 +42,8 @@ def stage_and_batch(kind, name):
     model = FlowModel(recipe.model).requires_grad_(False)
     (stage,) = (each for each in model.stages(recipe) if each.name == name)
     pool = [stage.feed.prepare(Window(frames[:4], frames[4:], 15, 1), getattr(recipe, name))]
-    return stage, stage.feed.cut(pool, np.random.default_rng(0), getattr(recipe, name))
+    batch = stage.feed.cut(pool, np.random.default_rng(0), getattr(recipe, name))
+    return stage, on_device(batch, model.device)
 
 
 @pytest.mark.parametrize("kind", ["frame", "deformation"])

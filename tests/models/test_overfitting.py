@@ -8,6 +8,7 @@ from prediff import load_config
 from prediff.data.datasets import RadarWindows
 from prediff.hardware import seeded
 from prediff.models.registry import model_family
+from prediff.training.batches import on_device
 
 LEVELS = "[{width: 16, down: 1, pattern: axial}, {width: 16, down: 1, pattern: axial}]"
 SMALL = {
@@ -51,9 +52,8 @@ def test_a_loss_can_overfit_one_batch(window, config, change, name, term, share)
         model = model_family(recipe.kind)(recipe.model)
         [stage] = (each for each in model.stages(recipe) if each.name == name)
     schedule, losses = getattr(recipe, name), []
-    batch = stage.feed.cut(
-        [stage.feed.prepare(window, schedule)], np.random.default_rng(0), schedule
-    )
+    pool = [stage.feed.prepare(window, schedule)]
+    batch = on_device(stage.feed.cut(pool, np.random.default_rng(0), schedule), model.device)
     optimizer = torch.optim.Adam(stage.network.parameters(), 0.01, fused=True)
     while len(losses) < 2 or losses[-1] > share * losses[0]:
         assert len(losses) < 120, losses

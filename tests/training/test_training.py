@@ -86,6 +86,16 @@ def test_workers_the_cache_and_a_resume_leave_the_weights_the_same(
     assert [each == plain for each in others] == [True, True, False]
 
 
+def test_pools_in_workers_give_the_weights_of_pools_in_turn(recipe, archive, tmp_path, interrupted):
+    pools = "data={pools: 2, pool_windows: 4}"
+    prediff.train(recipe(pools), archive, tmp_path / "plain")
+    prediff.train(recipe("data.pool_windows=4"), archive, tmp_path / "one")
+    interrupted(recipe(pools, "checkpoint_minutes=0"), archive, tmp_path / "workers")
+    prediff.train(recipe(pools, "data.workers=3"), archive, tmp_path / "workers", resume=True)
+    plain, *others = (checksum(tmp_path / name) for name in ("plain", "workers", "one"))
+    assert [each == plain for each in others] == [True, False]
+
+
 def test_a_spawned_worker_prepares_the_same_window(recipe, archive):
     from small_model import SmallModel
 

@@ -87,7 +87,8 @@ def prepare_window(
     interest = ((np.log1p(2 * latest) + passed[..., 0]).clip(max=3) + 0.03) * passed[..., 2]
     # Where rain drifts in, the rain that it will pass over is the best guess of its size.
     latest = latest + inflow * np.expm1(observed.ground[0, ..., 1].numpy()).mean(0) / 2
-    stored = observed._replace(newest=observed.newest.half(), ground=observed.ground.half())
+    large = ("newest", "smooth", "ground")
+    stored = observed._replace(**{name: getattr(observed, name).half() for name in large})
     whole = Batch(
         stored, rates.half()[None], torch.from_numpy(moves)[None], torch.from_numpy(latest)
     )
@@ -114,12 +115,12 @@ def cut_batch(
         ]
     crops = (space.varied(_crop(space.layout.cell, *each), rng) for each in chosen)
     observed, *future = zip(*crops, strict=True)
-    stacked = Observations(*(torch.cat(part).float() for part in zip(*observed, strict=True)))
+    stacked = Observations(*(torch.cat(part) for part in zip(*observed, strict=True)))
     kept = torch.from_numpy(rng.random(stacked.latents.shape[:2]) > FRAME_DROPOUT)
     kept[:, -1] = True
     kept = kept[..., None, None, None]
     stacked = stacked._replace(latents=stacked.latents * kept, coverage=stacked.coverage * kept)
-    return Batch(stacked, *(torch.cat(part).float() for part in future))
+    return Batch(stacked, *(torch.cat(part) for part in future))
 
 
 def _crop(cell: int, whole: Batch, leads: np.ndarray, box: Box) -> Batch:

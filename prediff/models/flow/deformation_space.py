@@ -110,11 +110,11 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
         swap, flips = rng.random() < 0.5, [axis for axis in (0, 1) if rng.random() < 0.5]
         signs = torch.tensor([-1.0 if axis in flips else 1.0 for axis in (1, 0)])
 
-        def turned(field: Tensor, vector: slice | None = None) -> Tensor:
+        def turned(field: Tensor, vector: slice | None = None, channels: int = -1) -> Tensor:
             field = field.flip([2 + axis for axis in flips])
             if vector and field.numel():
-                pairs = field[..., vector].unflatten(-1, (-1, 2)) * signs
-                field[..., vector] = pairs.flip([-1] if swap else []).flatten(-2)
+                pairs = field.movedim(channels, -1)[..., vector].unflatten(-1, (-1, 2))
+                pairs.copy_((pairs * signs).flip([-1] if swap else []))
             return field.transpose(2, 3) if swap else field
 
         seen, (slower, wider) = crop.observed, rng.lognormal(0, SCALE_JITTER, 2).tolist()
@@ -124,7 +124,7 @@ class DeformationSpace(DeformationAutoencoder, LatentSpace):
             turned(seen.ground),
             turned(seen.surroundings, VELOCITY),
             turned(seen.newest[:, None])[:, 0],
-            turned(seen.smooth.movedim(1, -1)[:, None], DRIFT_FIELDS)[:, 0].movedim(-1, 1),
+            turned(seen.smooth, DRIFT_FIELDS, channels=1),
             seen.minutes * slower,
             seen.step_minutes * slower,
             seen.pixel_km * wider,

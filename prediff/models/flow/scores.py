@@ -16,6 +16,8 @@ from prediff_autoencoder import from_log_rain, to_log_rain
 # peaks weight the spread slightly below 1.
 AREA_FAIRNESS = 0.99
 MEAN_OF_MEMBERS = 20
+# Rain in this range of mm/h is rare, and lies in crops that count little. So it is scored apart.
+HEAVY_RATES = (70, 128)
 
 
 def pair_crps(pair: Tensor, truth: Tensor, fairness: float) -> Tensor:
@@ -64,6 +66,7 @@ def amount_scores(
         "total": 1.5 * score(totals, 1, AREA_FAIRNESS),
         "change": 0.5 * score([each.diff(dim=-3) for each in logs], 1),
         "peak": 0.2 * score(peaks, weight, AREA_FAIRNESS),
+        "heavy": 3 * score([each.clamp(*HEAVY_RATES) for each in (rates, truth)], 1),
         "mean": 0.3 * squared.mean() / observed,
     }
 
