@@ -44,7 +44,7 @@ def plain_masked_attention(layer, tokens, global_vectors):
 def check_against_plain_attention(cuboid, volume, vectors):
     torch.manual_seed(0)
     layer = CuboidAttention(WIDTH, HEADS, cuboid)
-    layer.position_bias.normal_()
+    torch.nn.init.normal_(layer.position_bias)
     tokens, global_vectors = torch.randn(2, *volume, WIDTH), torch.randn(2, vectors, WIDTH)
     expected = plain_masked_attention(layer, tokens, global_vectors)
     for tracked in (False, True):  # Small cuboids take another path for their gradient.
