@@ -1,19 +1,67 @@
-"""prediff behind the signature of pysteps' STEPS."""
+"""prediff behind the signatures of pysteps' STEPS: for its datasets, and for plain arrays."""
 
 import copy
+import inspect
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from prediff.errors import InputError
+from prediff.extras import import_extra
 from prediff.geometry.grid import Grid
 from prediff.geometry.motion import Motion, to_lattice
 from prediff.io.series import radar_array
 from prediff.nowcast.forecaster import Forecaster
 from prediff.nowcast.registry import load_forecaster
+
+
+def forecast_dataset(
+    dataset: xr.Dataset, timesteps: int | Sequence[float], *arguments: Any, **options: Any
+) -> Any:
+    """An ensemble as a pysteps dataset (ens_number, time, y, x), called as STEPS is.
+
+    Args:
+        dataset: The last two or more frames as pysteps holds them, in mm/h or in dB of mm/h.
+            Without `velocity_x` and `velocity_y`, prediff finds the motion itself.
+        timesteps: How many steps, or a list of whole steps.
+        arguments: STEPS' further arguments, from `n_ens_members` on.
+        options: Those of `forecast`. The step, the pixel size and in dB the threshold are by
+            default the dataset's.
+
+    Example:
+        `forecast_dataset(pysteps.motion.get_method("lucaskanade")(dataset), 12, 20)`
+    """
+    helpers = import_extra("pysteps.xarray_helpers", "pysteps", "forecast_dataset")
+    rain = dataset[dataset.attrs["precip_var"]]
+    units, transform = rain.attrs.get("units"), rain.attrs.get("transform")
+    if units != "mm/h" or transform not in (None, "dB"):
+        raise InputError(
+            f"the dataset is in {units} with the transform {transform}; give mm/h or dB of mm/h, "
+            "as from pysteps.utils.to_rainrate"
+        )
+    velocity = None
+    if "velocity_x" in dataset:
+        velocity = np.stack([dataset["velocity_x"], dataset["velocity_y"]])
+    given = inspect.signature(forecast).bind(
+        rain.values, velocity, timesteps, *arguments, **options
+    )
+    x = dataset["x"].attrs
+    known = {
+        "timestep": dataset["time"].attrs["stepsize"] / 60,
+        "kmperpixel": {"m": x["stepsize"] / 1000, "km": x["stepsize"]}.get(x["units"]),
+        "precip_thr": rain.attrs.get("threshold"),
+        "transform": transform,
+    }
+    given.arguments |= {key: known[key] for key in known if given.arguments.get(key) is None}
+    result = forecast(*given.args, **given.kwargs)
+    members, *seconds = result if given.arguments.get("measure_time") else (result,)
+    if members is not None:
+        members = helpers.convert_output_to_xarray_dataset(dataset, timesteps, members)
+    return (members, *seconds) if seconds else members
 
 
 def forecast(
@@ -55,7 +103,8 @@ def forecast(
 ) -> Any:
     """An ensemble (member, time, y, x) in the units of `precip`, NaN where that has no coverage.
 
-    The parameters are those of STEPS, in its order. The ones not listed here have no effect.
+    The parameters are those of STEPS in its order, with two arrays in place of its dataset. The
+    ones not listed here have no effect.
 
     Args:
         precip: The last two or more frames (time, y, x), oldest first, in mm/h or in dB of mm/h.

@@ -1,12 +1,12 @@
 """Make the development environment in .venv, with the extras named as arguments.
 
-Needs nothing but Python itself.
+Needs nothing but Python itself, in the version that .python-version names.
 """
 
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -19,9 +19,15 @@ def run(*arguments: str) -> None:
         sys.exit(status)
 
 
+def _base_python() -> str:
+    """A newer Python may lack builds of some libraries, so the named one is taken if present."""
+    name = "python" + (ROOT / ".python-version").read_text().strip()
+    return shutil.which(name) or sys.executable
+
+
 def prepare(*extras: str) -> None:
     if not PYTHON.exists():
-        venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
+        subprocess.run([_base_python(), "-m", "venv", ROOT / ".venv"], cwd=ROOT, check=True)
     print("Installing prediff and what it needs into .venv ...", file=sys.stderr)
     run("-m", "pip", "install", "--quiet", "--editable", f".[{','.join(('dev', *extras))}]")
 

@@ -14,6 +14,8 @@ from prediff.evaluation.experiment import Experiment
 Conversion = Callable[[np.ndarray], np.ndarray]
 Frames = Iterator[tuple[xr.DataArray, np.ndarray]]
 
+DAY = np.timedelta64(1, "D")
+
 
 @dataclass(frozen=True)
 class Quantity:
@@ -82,7 +84,7 @@ class Span:
     @property
     def dates(self) -> set[str]:
         first, last = np.array([self.first, self.last], "datetime64[D]")
-        return set(map(str, np.arange(first, last + 1)))
+        return set(map(str, np.arange(first, last + DAY, DAY)))
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,7 @@ class Task:
         """
         kept: list[Span] = []
         for spans in [self.spans] if self.is_radar else [event.spans for event in self.events]:
-            hidden_until = min(span.first for span in spans) - 1
+            hidden_until = min(span.first for span in spans) - DAY
             for _, together in groupby(sorted(spans, key=attrgetter("start")), attrgetter("start")):
                 safe = [span for span in together if span.first > hidden_until]
                 hidden_until = max([hidden_until, *(span.last for span in safe)])

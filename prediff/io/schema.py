@@ -62,7 +62,7 @@ def forecast_header(
         coords["threshold"] = ("threshold", thresholds, RATE_ATTRS)
     header = xr.Dataset(coords=coords, attrs=file_attrs("Ensemble precipitation nowcast"))
     if grid.mapping.get("grid_mapping_name") == "polar_stereographic":
-        # pysteps' reader knows this one projection, and looks for it under this name.
+        # pysteps keeps this projection under this name.
         header["polar_stereographic"] = header[GRID_MAPPING].variable.copy()
         header["polar_stereographic"].attrs.setdefault("false_easting", 0.0)
         header["polar_stereographic"].attrs.setdefault("false_northing", 0.0)

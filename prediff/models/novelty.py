@@ -89,7 +89,8 @@ class NoveltyDetector(nn.Module):
                 self._fill_bank(torch.cat(others))
                 distances += map(self._distance, held_out)
         self._fill_bank(patches)
-        self.limit.copy_(torch.stack(distances).quantile(LIMIT_QUANTILE).clamp_min(LEAST_LIMIT))
+        limit = torch.stack(distances).cpu().quantile(LIMIT_QUANTILE)  # It needs float64.
+        self.limit.copy_(limit.clamp_min(LEAST_LIMIT))
 
     def _fill_bank(self, patches: Tensor) -> None:
         chosen = torch.linspace(0, len(patches) - 1, BANK_PATCHES).long()

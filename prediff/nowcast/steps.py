@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator
 
 import numpy as np
+import xarray as xr
 
 from prediff.errors import InputError
 from prediff.extras import import_extra
@@ -34,12 +35,17 @@ class Steps(Forecaster):
         if np.isnan(rain).all(axis=(1, 2)).any():
             raise InputError(f"{inputs.name}: STEPS needs the last three frames, with no gap")
         decibels = np.where(rain < 0.1, DRY_DB, 10 * np.log10(np.maximum(rain, 0.1)))
+        times = inputs.start + inputs.step * np.arange(1 - len(rain), 1)
+        dataset = xr.Dataset(
+            {"rain": (("time", "y", "x"), decibels)},
+            {"time": ("time", times, {"stepsize": 60 * inputs.step_minutes})},
+            {"precip_var": "rain"},
+        )
         with contextlib.redirect_stdout(io.StringIO()):  # pysteps prints as it goes.
             from pysteps import motion, nowcasts
 
             forecast = nowcasts.get_method("steps")(
-                decibels,
-                motion.get_method("lucaskanade")(decibels),
+                motion.get_method("lucaskanade")(dataset),
                 leads,
                 n_ens_members=members,
                 precip_thr=RAIN_THRESHOLD_DB,
@@ -49,5 +55,7 @@ class Steps(Forecaster):
                 seed=seed % 2**32,
                 num_workers=self.workers,
             )
-        for member in forecast.astype(np.float32):
+        # Without rain, it returns a bare array.
+        made = forecast["rain"] if isinstance(forecast, xr.Dataset) else forecast
+        for member in np.asarray(made, np.float32):
             yield np.where(member < RAIN_THRESHOLD_DB, np.float32(0), 10 ** (member / 10))

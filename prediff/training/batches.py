@@ -1,5 +1,6 @@
 """A stage's batches: windows are prepared by workers, kept in a pool, and cut into crops."""
 
+import sys
 from collections import deque
 from collections.abc import Generator, Iterator
 from functools import cached_property
@@ -22,6 +23,8 @@ from prediff.errors import InputError
 from prediff.hardware import keep_freed_memory, seeded
 from prediff.models.base import Model
 from prediff.models.stages import Feed, Recipe
+
+START_METHOD = "fork" if sys.platform == "linux" else None  # Forked workers share decoded frames.
 
 
 class PreparedWindows(Dataset[Any]):
@@ -135,7 +138,8 @@ def _load(
     dataset: Dataset[Any], numbers: Iterator[int], workers: int, **options: Any
 ) -> Generator[Any, None, None]:
     """The items of these numbers, in order. `options` are a DataLoader's for its workers."""
-    options = {"worker_init_fn": _start_worker, **options} if workers else {}
+    every = {"worker_init_fn": _start_worker, "multiprocessing_context": START_METHOD}
+    options = every | options if workers else {}
     loader = DataLoader(
         dataset,
         batch_size=None,

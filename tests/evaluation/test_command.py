@@ -217,8 +217,11 @@ def test_disjoint_windows_reveal_nothing_and_none_could_be_added(windows):
     kept = Task({"name": "radar"}, {}, RAIN, [], events).disjoint().spans
 
     def clash(some):
-        contexts = {t for span in some for t in np.arange(span.first, span.start + 1)}
-        return any(t in contexts for span in some for t in np.arange(span.start + 1, span.last + 1))
+        tick = np.timedelta64(1, "m")
+        contexts = {t for span in some for t in np.arange(span.first, span.start + tick, tick)}
+        return any(
+            t in contexts for span in some for t in np.arange(span.start, span.last, tick) + tick
+        )
 
     assert not clash(kept)
     assert all(clash([*kept, span]) for span in spans if span not in kept)

@@ -151,7 +151,9 @@ def awkward_radar(shape, kept, step_seconds, jitter, units, spoilt, poison, seed
     bad = rng.random(storm.shape) < spoilt
     values = np.where(bad, poison, FROM_RATE[units](storm.values, step_seconds / 3600))
     seconds = np.arange(4) * step_seconds + jitter * rng.integers(0, 2, 4)
-    radar = storm.copy(data=values).assign_coords(time=np.datetime64("2020-01-01", "s") + seconds)
+    radar = storm.copy(data=values).assign_coords(
+        time=np.datetime64("2020-01-01") + np.array(seconds, "m8[s]")
+    )
     return radar.assign_attrs(units=units)[list(kept)], np.where(bad, np.nan, storm)[-1]
 
 

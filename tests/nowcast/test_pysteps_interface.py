@@ -3,13 +3,48 @@ from datetime import datetime
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import prediff
-from prediff.pysteps import forecast
+from prediff.pysteps import forecast, forecast_dataset
 
 
 def decibels(rain):
     return np.where(rain < 0.1, -15, 10 * np.log10(np.maximum(rain, 0.1)))
+
+
+def as_dataset(rain, minutes=5, metres=1000, **about):
+    helpers = pytest.importorskip("pysteps.xarray_helpers")
+    height, width = (metres * size for size in rain.shape[-2:])
+    proj = "+proj=stere +lat_0=90 +lon_0=10 +x_0=0 +y_0=0"
+    place = {"x1": 0, "x2": width, "y1": 0, "y2": height, "yorigin": "upper", "projection": proj}
+    plain = {"unit": "mm/h", "threshold": 0.1, "zerovalue": 0, "institution": ""}
+    metadata = place | {"cartesian_unit": "m"} | plain | about
+    return helpers.convert_input_to_xarray_dataset(
+        rain, None, metadata, datetime(2000, 1, 1), 60 * minutes
+    )
+
+
+def test_a_dataset_gives_its_step_pixel_size_and_velocity(exact_model, storm):
+    dataset, velocity = as_dataset(storm.values, 10, 2000), np.ones((2, 64, 80)) * [[[3]], [[-2]]]
+    options = {"seed": 3, "model": exact_model}
+    for moving in (None, velocity):
+        if moving is not None:
+            dataset = dataset.assign(
+                velocity_x=(("y", "x"), moving[0]), velocity_y=(("y", "x"), moving[1])
+            )
+        made, *seconds = forecast_dataset(dataset, 3, 2, measure_time=True, **options)
+        expected = forecast(storm.values, moving, 3, 2, timestep=10, kmperpixel=2, **options)
+        np.testing.assert_array_equal(made["precip_intensity"], expected)
+    assert (made["time"][-1], len(seconds)) == (np.datetime64("2000-01-01T01:00"), 2)
+    with pytest.raises(prediff.InputError, match="to_rainrate"):
+        forecast_dataset(as_dataset(storm.values, unit="dBZ"), 3)
+
+
+def test_steps_leaves_a_dry_sky_dry(storm):
+    pytest.importorskip("pysteps")
+    rain = prediff.load_forecaster("steps").forecast(0 * storm, 2, 20, units="mm/h")
+    np.testing.assert_array_equal(rain["precip_intensity"], np.zeros((2, 2, 64, 80)))
 
 
 def test_it_gives_the_same_members_in_either_unit(exact_model, storm):
@@ -42,33 +77,32 @@ def test_blending_takes_it_as_an_external_nowcast(model, tmp_path, monkeypatch):
             0, shape=(128, 128), frames=7, wind_kmh=(24, 0), wet_share=0.6
         ).values
     )
-    past, weather_model = storm[1:4], storm[None, 3:]
-    velocity = np.stack([np.full((128, 128), 2.0), np.zeros((128, 128))])
-    shared = {"n_ens_members": 2, "timestep": 5, "kmperpixel": 1, "precip_thr": -10, "seed": 0}
-    nowcast = forecast(past, velocity, [0, 1, 2, 3], model=model, **shared)
+    in_decibels = {"transform": "dB", "threshold": -10, "zerovalue": -15}
+    whole = as_dataset(storm[None], **in_decibels)
+    still = xr.zeros_like(whole["precip_intensity"])
+    whole = whole.assign(velocity_x=still + 2, velocity_y=still)
+    past = as_dataset(storm, **in_decibels).isel(time=slice(1, 4))
+    past = past.assign(velocity_x=(("y", "x"), np.full((128, 128), 2.0)))
+    past = past.assign(velocity_y=0 * past["velocity_x"])
+    nowcast = forecast_dataset(past, 3, 2, seed=0, model=model)
     blended = blending.get_method("steps")(
-        precip=past,
-        precip_models=weather_model,
-        velocity=velocity,
-        velocity_models=np.broadcast_to(velocity, (1, 4, 2, 128, 128)).copy(),
-        timesteps=3,
-        issuetime=datetime(2000, 1, 1),
+        *(past, whole.isel(time=slice(3, None)), 3, 5, datetime(2000, 1, 1, 0, 15), 2),
         precip_nowcast=nowcast,
         nowcasting_method="external_nowcast",
-        noise_method=None,
-        vel_pert_method=None,
-        mask_method=None,
-        **shared,
+        **{"kmperpixel": 1, "precip_thr": -10, "seed": 0},
+        **dict.fromkeys(["noise_method", "vel_pert_method", "mask_method"]),
     )
+    blended, nowcast = (each["precip_intensity"].values for each in (blended, nowcast))
     assert blended.shape == (2, 3, 128, 128)
-    apart = [(one - other).ravel() for one, other in (blended[:, 0], nowcast[:, 1])]
+    apart = [(one - other).ravel() for one, other in (blended[:, 0], nowcast[:, 0])]
     assert np.corrcoef(apart)[0, 1] > 0.2, "blended members should follow their own nowcasts"
 
 
 def test_it_has_the_parameters_of_steps_in_their_order():
     steps = pytest.importorskip("pysteps.nowcasts.steps")
     theirs = list(inspect.signature(steps.forecast).parameters)
-    assert list(inspect.signature(forecast).parameters)[: len(theirs)] == theirs
+    assert list(inspect.signature(forecast_dataset).parameters)[:2] == theirs[:2]
+    assert list(inspect.signature(forecast).parameters)[2 : len(theirs) + 1] == theirs[1:]
 
 
 def test_callback_timing_and_three_frames_without_a_warning(exact_model, storm, caplog):

@@ -121,11 +121,15 @@ def test_pysteps_reads_the_forecast_file_and_its_projection(radar, stream_of, tm
     grid = Grid.from_corner(0, -4e6, (1000, 1000), (40, 50), proj)
     members = np.arange(12).reshape(2, 6, 1, 1)
     stream_of(members, radar[:4].assign_coords(grid.coords)).save(tmp_path / "f.nc")
-    rain, about = importers.import_netcdf_pysteps(str(tmp_path / "f.nc"), onerror="raise")
+    read = importers.import_netcdf_pysteps(str(tmp_path / "f.nc"), onerror="raise")
+    rain = read[read.attrs["precip_var"]]
     np.testing.assert_array_equal(rain, np.where(radar[3].isnull(), np.nan, members))
-    assert (list(about["leadtimes"]), about["unit"]) == ([10, 20, 30, 40, 50, 60], "mm/h")
-    place = pyproj.Proj(about["projection"])(about["x1"], about["y2"], inverse=True)
-    np.testing.assert_allclose(place, pyproj.Proj(proj)(0, -4e6, inverse=True))
+    leads = (read["time"] - read["forecast_reference_time"]) / np.timedelta64(1, "m")
+    assert leads.values.tolist() == [10, 20, 30, 40, 50, 60]
+    for name in ("crs", "polar_stereographic"):
+        found = pyproj.Proj(pyproj.CRS.from_cf(read[name].attrs))
+        place = found(read["x"].item(0), read["y"].item(0), inverse=True)
+        np.testing.assert_allclose(place, pyproj.Proj(proj)(500, -4e6 - 500, inverse=True))
 
 
 def test_radar_or_a_newer_file_is_not_taken_for_a_forecast(folder, tmp_path):

@@ -8,7 +8,7 @@ import xarray as xr
 from prediff.errors import InputError
 from prediff.experiments.enso.cells import cells_over, regrid
 from prediff.experiments.enso.index import box_mean, in_box, mean_of_known, seasons
-from prediff.experiments.enso.series import Series, calendar_months, january, year_of
+from prediff.experiments.enso.series import MONTH, Series, calendar_months, january, year_of
 
 logger = logging.getLogger(__name__)
 CLIMATE_YEARS = 10  # the fewest that make a climatology
@@ -34,7 +34,7 @@ def to_series(field: xr.DataArray, name: str, *climate_ends: int) -> Series:
     if usual > LARGEST_ANOMALY:
         _remove_climate(sst, given, name, climate_ends)
 
-    months = np.arange(given[0], given[-1] + 1)
+    months = np.arange(given[0], given[-1] + MONTH, MONTH)
     places, cells = np.searchsorted(months, given), (cells_over(lat), cells_over(lon))
     coarse = np.full((len(months), *map(len, cells)), np.nan, np.float32)
     monthly = np.full(len(months) + 2, np.nan)

@@ -14,7 +14,7 @@ from prediff.experiments.enso.anomalies import to_series
 from prediff.experiments.enso.files import read_months
 from prediff.experiments.enso.index import CONTEXT_MONTHS, LEADS, SEASON_MONTHS, box_mean, seasons
 from prediff.experiments.enso.model import load_enso_model
-from prediff.experiments.enso.series import Series, calendar_months, year_of
+from prediff.experiments.enso.series import MONTH, Series, calendar_months, year_of
 from prediff.io.readers.files import Paths, existing_paths
 
 logger = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def forecast_nino(
         raise InputError(f"{paths[0]}: every value is missing")
     start = np.datetime64(at[:7], "M") if at else held[-1]
     # The model knows anomalies from its training years' climate. No base reaches past the start.
-    end = year_of(start + 1)
+    end = year_of(start + MONTH)
     last_trained = manifest.training.get("training_years", [end])[-1]
     series = to_series(field, str(paths[0]), min(last_trained + 1, end), end)
     context = _context(series, start)
@@ -76,9 +76,9 @@ def forecast_nino(
     nino = seasons(box_mean(trained.predict(context.array()), series.lat, series.lon))
     white = np.random.default_rng(seed).standard_normal((members, LEADS))
     plume = nino + white @ trained.network.error_root.cpu().numpy().T
-    middles = start + 2 + np.arange(LEADS)
+    middles = start + MONTH * (2 + np.arange(LEADS))
     shown = series.only(
-        (series.months > start - 2 * CONTEXT_MONTHS) & (series.months < middles[-1])
+        (series.months > start - 2 * CONTEXT_MONTHS * MONTH) & (series.months < middles[-1])
     )
     return xr.Dataset(
         {
@@ -88,7 +88,7 @@ def forecast_nino(
         },
         {
             "time": middles.astype("datetime64[s]"),
-            "past": (shown.months + 1).astype("datetime64[s]"),
+            "past": (shown.months + MONTH).astype("datetime64[s]"),
         },
         {"start": str(start), "model": Path(model).resolve().name, "data": paths[0].name},
     )
@@ -99,7 +99,7 @@ def season_table(forecast: xr.Dataset) -> pd.DataFrame:
     members, months = forecast["members"].values, forecast["time"].values.astype("datetime64[M]")
     low, high = np.quantile(members, [0.1, 0.9], axis=0)
     columns = {
-        "season": [INITIALS[first:][:SEASON_MONTHS] for first in calendar_months(months - 1)],
+        "season": [INITIALS[first:][:SEASON_MONTHS] for first in calendar_months(months - MONTH)],
         "middle_month": months.astype(str),
         "nino34": forecast["nino34"].values,
         "low": low,
@@ -111,7 +111,7 @@ def season_table(forecast: xr.Dataset) -> pd.DataFrame:
 
 
 def _context(series: Series, start: np.datetime64) -> Series:
-    wanted = start + np.arange(1 - CONTEXT_MONTHS, 1)
+    wanted = start + MONTH * np.arange(1 - CONTEXT_MONTHS, 1)
     if (missing := np.setdiff1d(wanted, series.months[series.observed])).size:
         raise InputError(
             f"{series.name}: has no data for {missing[-1]}, and a forecast needs the twelve months "

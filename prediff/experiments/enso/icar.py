@@ -8,7 +8,7 @@ import xarray as xr
 from prediff.data.sevir.catalog import SplitName
 from prediff.errors import InputError
 from prediff.experiments.enso.files import in_pacific, opened
-from prediff.experiments.enso.series import Series, january
+from prediff.experiments.enso.series import MONTH, Series, january
 
 FIELDS, LABELS = "CMIP_train.nc", "CMIP_label.nc"
 ROWS = (151,) * 15 + (140,) * 17  # of each CMIP6 run, and then of each CMIP5 run
@@ -50,7 +50,7 @@ def _checked(rows: xr.DataArray, path: Path) -> xr.DataArray:
 
 
 def _months(run: int) -> np.ndarray:
-    return january(1) + np.arange(12 * (ROWS[run] - 1) + ROW_MONTHS)
+    return january(1) + MONTH * np.arange(12 * (ROWS[run] - 1) + ROW_MONTHS)
 
 
 def _unfold(rows: xr.DataArray, run: int) -> np.ndarray:

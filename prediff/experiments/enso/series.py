@@ -10,6 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from prediff.experiments.enso.cells import regrid
 from prediff.experiments.enso.index import WINDOW_MONTHS, box_mean
 
+MONTH = np.timedelta64(1, "M")
+
 
 @dataclass(frozen=True)
 class Series:

@@ -9,7 +9,7 @@ from prediff.experiments.enso.anomalies import CLIMATE_YEARS, to_series
 from prediff.experiments.enso.files import read_months
 from prediff.experiments.enso.icar import icar_folder, read_runs
 from prediff.experiments.enso.index import CONTEXT_MONTHS, WINDOW_MONTHS
-from prediff.experiments.enso.series import Series, january, year_of
+from prediff.experiments.enso.series import MONTH, Series, january, year_of
 from prediff.io.readers.files import existing_paths
 
 TEST_YEAR, VALIDATION_YEARS = 1980, 10
@@ -59,7 +59,7 @@ class Splits:
         chosen, when = {
             "train": (months < validation, f"before {first}"),
             "validation": (
-                (months >= validation - CONTEXT_MONTHS) & (months < test),
+                (months >= validation - CONTEXT_MONTHS * MONTH) & (months < test),
                 f"from {first - 1} to {self.test_year - 1}",
             ),
             "test": (months >= test, f"from {self.test_year} on"),

@@ -203,7 +203,7 @@ def _observed(dataset: xr.Dataset, source: Source, time: xr.Variable) -> np.ndar
         if "forecast_reference_time" in (key, stamp.attrs.get("standard_name")):
             issued = _seconds(stamp) + MINUTE
             # An observed amount may give the start of its period as the reference time.
-            starts = source.times - (0 if source.periods is None else source.periods)
+            starts = source.times if source.periods is None else source.times - source.periods
             if not (starts > issued).any():
                 continue
             if not (source.times <= issued).any():

@@ -1,11 +1,13 @@
 """National formats that pysteps' importers read."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from prediff.errors import InputError
 from prediff.extras import import_extra
@@ -24,28 +26,34 @@ def scan_with_pysteps(file: RadarFile, _: ReadOptions, importer: str) -> list[So
     except ValueError as error:
         raise InputError(f"--importer {importer}: pysteps has no importer of that name") from error
 
-    def load() -> tuple[np.ndarray, Any, dict[str, Any]]:
-        with file.on_disk() as path:
+    def load() -> xr.Dataset:
+        # Its warnings are about the CF metadata that it adds, which is not used here.
+        with file.on_disk() as path, warnings.catch_warnings(action="ignore", category=UserWarning):
             return method(str(path), **_arguments(importer, PurePath(file.name).name))
 
     def read(_: Sequence[int], region: Region) -> np.ndarray:
-        return load()[0][region][None]
+        return _rain(load()).values[region][None]
 
     end = require_time_in_name(file.name)
-    image, _, about = load()
-    if about["transform"] and about["unit"] != "dBZ":
+    dataset = load()
+    image, about = _rain(dataset), _rain(dataset).attrs
+    if about.get("transform") and about["units"] != "dBZ":
         raise InputError(f"{file.name}: {importer} gives transformed values, which cannot be read")
-    minutes = (about["accutime"] or 0) if about["unit"] == "mm" else 0
+    minutes = (about.get("accutime") or 0) if about["units"] == "mm" else 0
     start = end - np.timedelta64(round(60 * minutes), "s")
     source = Source(
         file.name,
         **one_frame(end, start),
-        grid=_grid(about, image.shape),
-        units=about["unit"],
+        grid=_grid(dataset, image.shape),
+        units=about["units"],
         read=read,
         format=f"pysteps' {importer}",
     )
     return [source]
+
+
+def _rain(dataset: xr.Dataset) -> xr.DataArray:
+    return dataset[dataset.attrs["precip_var"]]
 
 
 def _arguments(importer: str, name: str) -> dict[str, Any]:
@@ -59,11 +67,11 @@ def _arguments(importer: str, name: str) -> dict[str, Any]:
     }
 
 
-def _grid(about: dict[str, Any], shape: tuple[int, ...]) -> Grid:
-    proj, factor = about["projection"] or "", 1.0
+def _grid(dataset: xr.Dataset, shape: tuple[int, ...]) -> Grid:
+    proj, factor = dataset.attrs["projection"] or "", 1.0
     if proj and parse_crs(proj).is_projected:
-        metres = 1000 if about.get("cartesian_unit") == "km" else 1
+        metres = 1000 if dataset["x"].attrs["units"] == "km" else 1
         factor = metres / metres_in_unit(parse_crs(proj))
-    sign, top = (1, about["y2"]) if about["yorigin"] == "upper" else (-1, about["y1"])
-    size = float(factor * sign * about["ypixelsize"]), float(factor * about["xpixelsize"])
-    return Grid.from_corner(float(factor * about["x1"]), float(factor * top), size, shape, proj)
+    dy, dx = (factor * float(dataset[axis].attrs["stepsize"]) for axis in "yx")
+    y, x = (factor * float(dataset[axis][0]) for axis in "yx")
+    return Grid.from_corner(x - dx / 2, y - dy / 2, (-dy, dx), shape, proj)

@@ -211,7 +211,7 @@ def one_frame(end: object, start: object = None) -> dict[str, Any]:
     """The `times` and `periods` of a source with one frame."""
     times = np.array([end], "datetime64[s]")
     period = times - np.array([start or end], "datetime64[s]")
-    return {"times": times, "periods": period if period[0] > np.timedelta64(0) else None}
+    return {"times": times, "periods": period if period[0] > np.timedelta64(0, "s") else None}
 
 
 def refuse_forecast(name: str, attributes: Container[str]) -> None:

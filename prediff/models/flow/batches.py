@@ -75,7 +75,7 @@ def prepare_window(
     moves = (
         space.displacement(observed.newest[0].numpy(), rates)
         if encoded
-        else np.empty((leads, 0, 0))
+        else np.empty((leads, 0, 0), np.float32)
     )
 
     latest = frame.align_past(window.past[-1:])[0]
