@@ -9,15 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 import torch
 
 from prediff.errors import InputError
 
 Precision = Literal["auto", "float32", "bfloat16"]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 MOST_THREADS = 4  # Each holds a member's worth of memory.
 
 
@@ -59,7 +57,9 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         yield
 
 
-def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def side_by_side[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """`map` on a few threads, which share out torch's own.
 
     Small tensors keep several cores far busier this way than when each operation is split up.

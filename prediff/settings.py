@@ -4,16 +4,14 @@ import dataclasses
 import difflib
 import typing
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from prediff.errors import InputError
 
-Settings = TypeVar("Settings")
 
-
-def validate(kind: type[Settings], values: Any, origin: object) -> Settings:
+def validate[Settings](kind: type[Settings], values: Any, origin: object) -> Settings:
     """Build the dataclass `kind` from plain values. An unknown key is an error."""
     try:
         return TypeAdapter(kind).validate_python(values, extra="forbid")

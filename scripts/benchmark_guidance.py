@@ -48,7 +48,7 @@ class Event:
     radar: xr.DataArray  # north up
 
     @classmethod
-    def read(cls, path: Path) -> "Event | None":
+    def read(cls, path: Path) -> Event | None:
         radar = prediff.open_radar(path).sortby("x").sortby("y", ascending=False)
         step = np.median(np.diff(radar["time"])) / np.timedelta64(1, "m")
         for every in (max(int(12 // step), 1), 1):

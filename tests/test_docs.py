@@ -1,6 +1,7 @@
 """Runs the examples of the docs. A block whose first line is `# name.ext` is saved as that file."""
 
 import doctest
+import inspect
 import json
 import re
 import shlex
@@ -78,6 +79,15 @@ def test_the_type_stub_names_what_the_package_exports():
 @pytest.mark.parametrize("name", prediff.__all__)
 def test_each_public_name_has_an_example(name):
     assert "Example" in getattr(prediff, name).__doc__
+
+
+def test_public_signatures_can_be_inspected():
+    """An annotation that is imported only for type checkers would raise a NameError."""
+    assert "guidance" in inspect.signature(prediff.Nowcaster.stream).parameters
+    for public in (getattr(prediff, name) for name in prediff.__all__):
+        for each in (public, *vars(public).values()):
+            if inspect.isfunction(each):
+                inspect.signature(each)
 
 
 @pytest.mark.parametrize("path", DOCTESTED, ids=lambda path: path.stem)

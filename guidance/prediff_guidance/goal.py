@@ -60,7 +60,7 @@ class Goal:
             return self.low + 2 * tolerance * abs(self.low)
         return self.high - 2 * tolerance * abs(self.high) if value > self.high else value
 
-    def scaled(self, factor: float) -> "Goal":
+    def scaled(self, factor: float) -> Goal:
         """The same goal with its bounds multiplied by a positive factor."""
         return replace(self, low=self.low * factor, high=self.high * factor)
 

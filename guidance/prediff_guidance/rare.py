@@ -46,7 +46,7 @@ class _Lines:
     bonuses: np.ndarray
 
     @classmethod
-    def ranked(cls, positions: np.ndarray, values: np.ndarray) -> "_Lines":
+    def ranked(cls, positions: np.ndarray, values: np.ndarray) -> _Lines:
         """Only the order of the values is used, so the measure's scale and skew do not matter."""
         ordered = np.sort(values)
         ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / 2

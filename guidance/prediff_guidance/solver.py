@@ -45,7 +45,7 @@ class Tangent:
     slopes: np.ndarray
 
     @classmethod
-    def along(cls, directions: Tensor, gradients: Tensor, values: np.ndarray) -> "Tangent":
+    def along(cls, directions: Tensor, gradients: Tensor, values: np.ndarray) -> Tangent:
         """From the values' gradients (goal, ...) by the shift."""
         with torch.autocast(gradients.device.type, enabled=False):  # The networks may run in it.
             slopes = gradients.flatten(1) @ directions.flatten(1).T

@@ -39,7 +39,7 @@ class Tail:
     sign: int = 1
 
     @classmethod
-    def counted(cls, values: np.ndarray, sign: int = 1) -> "Tail":
+    def counted(cls, values: np.ndarray, sign: int = 1) -> Tail:
         """From plain members, which all weigh the same."""
         count = len(values)
         return cls(values, np.full(count, 1 / count), np.arange(count), count, sign)

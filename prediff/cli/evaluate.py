@@ -191,7 +191,7 @@ def leaderboard(
     logger.info("wrote %s", output)
 
 
-def _write_contexts(task: "Task", folder: Path, data: list[Path], overwrite: bool) -> None:
+def _write_contexts(task: Task, folder: Path, data: list[Path], overwrite: bool) -> None:
     from prediff.evaluation.exchange import write_contexts
 
     if task.disjoint().window_ids != task.window_ids:
@@ -199,7 +199,7 @@ def _write_contexts(task: "Task", folder: Path, data: list[Path], overwrite: boo
     logger.info("wrote %d contexts to %s", write_contexts(task, folder, data, overwrite), folder)
 
 
-def _constraints(sigma: float | None, file: Path | None) -> "list[Constraint] | None":
+def _constraints(sigma: float | None, file: Path | None) -> list[Constraint] | None:
     import prediff
 
     if file and sigma is not None:
@@ -211,7 +211,7 @@ def _constraints(sigma: float | None, file: Path | None) -> "list[Constraint] | 
     return prediff.load_constraints(file) if file else None
 
 
-def _join_processes(device: str) -> "tuple[Shard, str]":
+def _join_processes(device: str) -> tuple[Shard, str]:
     """This process's share of the work under `accelerate launch`, and its own device."""
     import torch
     from accelerate import PartialState

@@ -122,22 +122,22 @@ def given(**values: Any) -> dict[str, Any]:
 
 
 def open_context(
-    forecaster: "Forecaster", inputs: list[Path], max_age: float | None = None, **options: Any
-) -> "xr.DataArray":
+    forecaster: Forecaster, inputs: list[Path], max_age: float | None = None, **options: Any
+) -> xr.DataArray:
     """The latest frames, which must be at most `max_age` minutes old."""
     from prediff.operations.context import open_context
 
     return open_context(inputs, forecaster.context_frames, max_age, **options)
 
 
-def with_time(output: Path, radar: "xr.DataArray") -> Path:
+def with_time(output: Path, radar: xr.DataArray) -> Path:
     """A name with its time fields, such as %Y%m%d%H%M, filled from the newest frame."""
     start = radar["time"].values[-1].astype("datetime64[s]").item()
     return Path(TIME_FIELD.sub(lambda field: start.strftime(field[0]), str(output)))
 
 
 def named_places(
-    forecast: "xr.Dataset | None",
+    forecast: xr.Dataset | None,
     points: list[str] | None,
     lonlats: list[str] | None,
     files: list[Path] | None,

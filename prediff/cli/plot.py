@@ -172,8 +172,8 @@ def _numbers(text: str) -> list[float]:
 
 
 def _observed(
-    forecast: "xr.Dataset", paths: list[Path], reading: dict[str, Any], is_page: bool
-) -> "xr.DataArray":
+    forecast: xr.Dataset, paths: list[Path], reading: dict[str, Any], is_page: bool
+) -> xr.DataArray:
     """The frames from a little before the start to the last lead."""
     from prediff.geometry.grid import Grid
     from prediff.io.series import open_between
@@ -189,7 +189,7 @@ def _observed(
     return radar
 
 
-def _draw(kind: str, data: "xr.Dataset", output: Path, observed: Any = None, **given: Any) -> None:
+def _draw(kind: str, data: xr.Dataset, output: Path, observed: Any = None, **given: Any) -> None:
     from prediff.plots import animation, panels, viewer
 
     match kind:
@@ -211,7 +211,7 @@ def _draw(kind: str, data: "xr.Dataset", output: Path, observed: Any = None, **g
             _map(data, output, given)
 
 
-def _map(data: "xr.Dataset", output: Path, given: dict[str, Any]) -> None:
+def _map(data: xr.Dataset, output: Path, given: dict[str, Any]) -> None:
     """A product that a forecast does not hold is worked out for this map alone."""
     from prediff.io.schema import lead_minutes
     from prediff.plots.extent import shown_part
@@ -243,8 +243,8 @@ def _map(data: "xr.Dataset", output: Path, given: dict[str, Any]) -> None:
 
 
 def _plume(
-    forecast: "xr.Dataset",
-    radar: "xr.DataArray | None",
+    forecast: xr.Dataset,
+    radar: xr.DataArray | None,
     output: Path,
     title: str,
     point: str = "",

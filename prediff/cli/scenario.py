@@ -127,7 +127,7 @@ def scenario(
     if ladder:
         from prediff.plots.ladder import plot_ladder
 
-        def rung(constraint: "Constraint") -> "xr.Dataset":
+        def rung(constraint: Constraint) -> xr.Dataset:
             count = min(members, LADDER_MEMBERS)
             return nowcaster.forecast(
                 radar, count, lead, seed, guidance=constraint, probability=False, **how
@@ -138,7 +138,7 @@ def scenario(
 
 def _constraints(
     file: Path | None, measure: str, goal: dict[str, Any], region: str | None
-) -> list["Constraint"]:
+) -> list[Constraint]:
     """`region` serves the constraints that have none of their own."""
     from prediff.scenarios.constraint_file import load_constraints, parse_region
     from prediff_guidance import ConstraintError, MeanIntensity, Peak, Total
@@ -153,8 +153,8 @@ def _constraints(
 
 
 def _rungs(
-    constraint: "Constraint", make: "Callable[[Constraint], xr.Dataset]"
-) -> dict[str, "xr.Dataset | None"]:
+    constraint: Constraint, make: Callable[[Constraint], xr.Dataset]
+) -> dict[str, xr.Dataset | None]:
     from prediff_guidance.constraint import GOAL_FIELDS
 
     rungs: dict[str, xr.Dataset | None] = {}

@@ -104,5 +104,5 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _sightings(message: str, period: float) -> "count[int]":
+def _sightings(message: str, period: float) -> count[int]:
     return count()

@@ -50,7 +50,7 @@ class Split:
     weights: np.ndarray
 
     @classmethod
-    def balanced(cls, runs: list[Run]) -> "Split":
+    def balanced(cls, runs: list[Run]) -> Split:
         """Keeps the producer with the most frames from crowding out the others."""
         frames: Counter[str] = Counter()
         for run in runs:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,7 +16,6 @@ from prediff.geometry.motion import LATTICE, Motion, to_lattice
 from prediff.geometry.optical_flow import estimate_motion
 from prediff_autoencoder import to_log_rain
 
-Item = TypeVar("Item")
 FIRST_WINDOWS, FILLING_RATE = 32, 2  # in the pool at first, and added at each step until it is full
 
 
@@ -30,7 +29,7 @@ class Frames(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pooled(Generic[Item]):
+class Pooled[Item]:
     """A prepared window, as `choose_crops` takes it.
 
     Attributes:
@@ -102,7 +101,7 @@ def sequence_crops(
     return Frames(*(torch.cat(parts).float() for parts in zip(*crops, strict=True)))
 
 
-def choose_crops(
+def choose_crops[Item](
     pool: Sequence[Pooled[Item]], rng: np.random.Generator, frames: int, size: int
 ) -> Iterator[tuple[Item, int, Box]]:
     """Boxes `size` pixels a side with the same number of leads, about `frames` frames in all."""

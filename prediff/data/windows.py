@@ -85,7 +85,7 @@ def draw_window(
     else:
         raise InputError("the data has almost no rain to learn from; check its units")
     wet = np.flatnonzero(cache.read(run.series, [start])[0] >= WET_RATE)
-    region = _around(rng.choice(wet), shape, round(size * zoom), rng)
+    region = _around(int(rng.choice(wet)), shape, round(size * zoom), rng)
     images = _without_outages(cache.read(run.series, positions, region), run.series.grid, step)
     images = [_resample(image, zoom)[:size, :size] for image in images]
     pixel_km, drift = run.series.grid.pixel_km * zoom, np.zeros(2)

@@ -55,7 +55,7 @@ class FlowSampler:
         # Ending on the estimate itself keeps dry areas exactly dry, as extrapolating would not.
         return denoiser(noisy, self.noise_levels[-1])
 
-    def with_steps(self, steps: int) -> "FlowSampler":
+    def with_steps(self, steps: int) -> FlowSampler:
         """The same curve of noise levels, in another number of steps."""
         places = np.arange(steps) * len(self.noise_levels) / steps
         levels = np.interp(places, range(len(self.noise_levels) + 1), (*self.noise_levels, 0))

@@ -51,7 +51,7 @@ class SchedulerSampler:
     steps: int
     fresh_noise: Callable[[int], Tensor] | None = None
 
-    def __call__(self, denoiser: "Denoiser", noise: Tensor) -> Tensor:
+    def __call__(self, denoiser: Denoiser, noise: Tensor) -> Tensor:
         scheduler, draws = self._fresh_scheduler(), count()
         output = OUTPUTS[scheduler.config.get("prediction_type", "flow_prediction")]
         sample = noise * float(getattr(scheduler, "init_noise_sigma", 1))
@@ -67,10 +67,10 @@ class SchedulerSampler:
                 sample = scheduler.step(prediction, timestep, sample).prev_sample
         return sample
 
-    def with_steps(self, steps: int) -> "SchedulerSampler":
+    def with_steps(self, steps: int) -> SchedulerSampler:
         return SchedulerSampler(self.scheduler, steps).checked()
 
-    def checked(self) -> "SchedulerSampler":
+    def checked(self) -> SchedulerSampler:
         """Raise an `InputError` unless the scheduler can run with these steps."""
         name = f"{type(self.scheduler).__name__} with {self.steps} steps"
         try:

@@ -34,6 +34,6 @@ class Experiment:
 
     candidate: Callable[[Any, str], Candidate]
     default_models: tuple[str, ...]
-    statistics: Callable[["Case", np.ndarray], Sums]
+    statistics: Callable[[Case, np.ndarray], Sums]
     finish: Callable[[Sums], Sums]
     columns: tuple[tuple[str, str, float], ...]

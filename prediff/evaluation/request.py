@@ -50,7 +50,7 @@ class Candidate:
     timed: bool = True
     most_members: int | None = None
     training_dates: frozenset[str] = frozenset()
-    unguided: "Candidate | None" = None
+    unguided: Candidate | None = None
 
 
 def asking(function: Any, name: str) -> Callable[[Request], Any]:

@@ -95,7 +95,7 @@ def _markdown(table: pd.DataFrame) -> str:
     rows = [list(table.columns), *table.map(lambda text: text.replace("|", r"\|")).to_numpy()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths, strict=True))} |" for row in rows)
 
 
 def _latex(board: Board) -> str:

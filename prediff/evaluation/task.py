@@ -149,7 +149,7 @@ class Task:
         minutes = np.arange(1, len(window.truth) + 1) * window.step / np.timedelta64(1, "m")
         return np.searchsorted(self.lead_minutes[:-1], minutes - 1e-6).tolist()
 
-    def only(self, window_ids: Collection[str]) -> "Task":
+    def only(self, window_ids: Collection[str]) -> Task:
         """The task with these windows alone, marked as a subset if any is dropped."""
         kept = set(window_ids)
         if kept.issuperset(self.window_ids):
@@ -158,11 +158,11 @@ class Task:
         events = [event for event in events if event.spans]
         return replace(self, events=events, data=self.data | {"subset": True})
 
-    def limited(self, windows: int | None) -> "Task":
+    def limited(self, windows: int | None) -> Task:
         """Only the first so many windows."""
         return self.only(self.window_ids[:windows])
 
-    def disjoint(self) -> "Task":
+    def disjoint(self) -> Task:
         """Only windows whose contexts hold no frame of another's truth; earlier ones go first.
 
         Radar events are compared with each other too, since two files may show one storm.

@@ -16,7 +16,7 @@ class Box:
     right: int
 
     @classmethod
-    def of(cls, shape: tuple[int, ...]) -> "Box":
+    def of(cls, shape: tuple[int, ...]) -> Box:
         return cls(0, 0, shape[0], shape[1])
 
     @property
@@ -31,7 +31,7 @@ class Box:
     def region(self) -> Region:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
-    def __and__(self, other: "Box") -> "Box":
+    def __and__(self, other: Box) -> Box:
         return Box(
             max(self.top, other.top),
             max(self.left, other.left),
@@ -39,7 +39,7 @@ class Box:
             min(self.right, other.right),
         )
 
-    def __or__(self, other: "Box") -> "Box":
+    def __or__(self, other: Box) -> Box:
         return Box(
             min(self.top, other.top),
             min(self.left, other.left),
@@ -47,15 +47,15 @@ class Box:
             max(self.right, other.right),
         )
 
-    def grown(self, margin: int) -> "Box":
+    def grown(self, margin: int) -> Box:
         return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 
-    def within(self, outer: "Box") -> "Box":
+    def within(self, outer: Box) -> Box:
         """The same pixels, counted from the corner of `outer`."""
         top, left = outer.origin
         return Box(self.top - top, self.left - left, self.bottom - top, self.right - left)
 
-    def snapped(self, multiple: int, anchor: tuple[int, int] = (0, 0)) -> "Box":
+    def snapped(self, multiple: int, anchor: tuple[int, int] = (0, 0)) -> Box:
         """Grown until each edge is a multiple away from the anchor."""
         y, x = anchor
         return Box(
@@ -65,7 +65,7 @@ class Box:
             self.right + (x - self.right) % multiple,
         )
 
-    def coarsened(self, factor: int) -> "Box":
+    def coarsened(self, factor: int) -> Box:
         """The cells of `factor` pixels a side that it touches."""
         return Box(
             self.top // factor,
@@ -74,7 +74,7 @@ class Box:
             -(-self.right // factor),
         )
 
-    def mirrored(self, shape: tuple[int, ...], flips: Region) -> "Box":
+    def mirrored(self, shape: tuple[int, ...], flips: Region) -> Box:
         """Where it lies once a grid of `shape` is indexed with `flips`."""
         (top, bottom), (left, right) = (
             (size - stop, size - start) if flip.step == -1 else (start, stop)

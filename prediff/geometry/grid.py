@@ -37,7 +37,7 @@ class Grid:
     @lru_cache(64)  # Thousands of files share a grid.
     def from_corner(
         left: float, top: float, size: tuple[float, float], shape: tuple[int, ...], proj: str
-    ) -> "Grid":
+    ) -> Grid:
         """From the outer corner of the first pixel and the (y, x) pixel size, y falling.
 
         They are in the unit of `proj`, a PROJ string or WKT, or in metres if it is empty. The
@@ -58,7 +58,7 @@ class Grid:
         )
 
     @classmethod
-    def of(cls, data: xr.Dataset | xr.DataArray) -> "Grid":
+    def of(cls, data: xr.Dataset | xr.DataArray) -> Grid:
         """The grid of an array or forecast that prediff made."""
         mapping = data[GRID_MAPPING].attrs if GRID_MAPPING in data.coords else {}
         return cls(data["y"].variable, data["x"].variable, mapping)
@@ -103,7 +103,7 @@ class Grid:
         return 1.0 if in_metres else 1000.0
 
     @cached_property
-    def crs(self) -> "pyproj.CRS | None":
+    def crs(self) -> pyproj.CRS | None:
         """The coordinate system in the units of `x` and `y`, or None if the grid has none."""
         metres = None if self.in_degrees else self.metres_in_unit
         return projections.crs_of_mapping(self.mapping, metres) if self.mapping else None
@@ -155,7 +155,7 @@ class Grid:
         """The side of a square with a pixel's area."""
         return float(np.sqrt(np.prod(self.spacing_km)))
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         """Whether both have the same pixels at the same places."""
         if self is other:
             return True

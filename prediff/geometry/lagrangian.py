@@ -67,7 +67,7 @@ class Advection:
         self._origins: dict[tuple[int, Box], Box] = {}
 
     @cached_property
-    def at_rest(self) -> "Advection":
+    def at_rest(self) -> Advection:
         return Advection(Motion.still(self.coverage.shape), self.coverage)
 
     def origins(self, leads: int, box: Box) -> Box:

@@ -30,7 +30,7 @@ class Motion:
     steering: np.ndarray | None = None
 
     @classmethod
-    def still(cls, shape: tuple[int, ...]) -> "Motion":
+    def still(cls, shape: tuple[int, ...]) -> Motion:
         return cls(np.zeros((*lattice_shape(shape), 2), np.float32))
 
     @property
@@ -77,7 +77,7 @@ class Motion:
             pixels = displaced_pixels(displacement, wider.origin, wider.shape)
             yield np.ascontiguousarray(pixels[box.within(wider).region])
 
-    def crop(self, box: Box) -> "Motion":
+    def crop(self, box: Box) -> Motion:
         """The motion within a box whose corner is on the lattice."""
         cells = box.coarsened(LATTICE).region
         steering = None if self.steering is None else self.steering[cells].copy()

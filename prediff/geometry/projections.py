@@ -26,7 +26,7 @@ _DATUM_NAMES = {name for name in WGS84_MAPPING if name.endswith("_name")} - {"gr
 
 
 @cache
-def parse_crs(text: str) -> "pyproj.CRS":
+def parse_crs(text: str) -> pyproj.CRS:
     """A PROJ string, WKT or EPSG code. KNMI's habit of giving the Earth's radii in km is mended."""
     import pyproj
 
@@ -35,7 +35,7 @@ def parse_crs(text: str) -> "pyproj.CRS":
 
 
 @cache
-def projector(crs: "pyproj.CRS") -> "pyproj.Proj":
+def projector(crs: pyproj.CRS) -> pyproj.Proj:
     """From longitude and latitude on a system's own datum to its x and y."""
     import pyproj
 
@@ -44,19 +44,19 @@ def projector(crs: "pyproj.CRS") -> "pyproj.Proj":
 
 
 @cache
-def lonlat_transformer(crs: "pyproj.CRS") -> "pyproj.Transformer":
+def lonlat_transformer(crs: pyproj.CRS) -> pyproj.Transformer:
     """From a system's x and y to longitude and latitude in WGS 84."""
     import pyproj
 
     return pyproj.Transformer.from_crs(crs, "OGC:CRS84", always_xy=True)
 
 
-def metres_in_unit(crs: "pyproj.CRS") -> float:
+def metres_in_unit(crs: pyproj.CRS) -> float:
     """The length of a projected system's unit."""
     return crs.axis_info[0].unit_conversion_factor
 
 
-def in_unit(crs: "pyproj.CRS", metres: float) -> "pyproj.CRS":
+def in_unit(crs: pyproj.CRS, metres: float) -> pyproj.CRS:
     """The same projection, with x and y counted in units of this many metres."""
     if np.isclose(metres_in_unit(crs), metres, rtol=1e-7):
         return crs
@@ -69,7 +69,7 @@ def in_unit(crs: "pyproj.CRS", metres: float) -> "pyproj.CRS":
     return type(crs).from_json_dict(description)
 
 
-def ground_scale(crs: "pyproj.CRS", x: float, y: float) -> tuple[float, float]:
+def ground_scale(crs: pyproj.CRS, x: float, y: float) -> tuple[float, float]:
     """Metres on the ground for each metre on the map at a point, along y and along x."""
     import pyproj
 
@@ -94,7 +94,7 @@ def continuous_longitudes(longitudes: np.ndarray) -> np.ndarray:
 
 
 @cache
-def mapping_of_crs(crs: "pyproj.CRS") -> dict[str, Any]:
+def mapping_of_crs(crs: pyproj.CRS) -> dict[str, Any]:
     """The attributes of a CF grid mapping."""
     with warnings.catch_warnings(action="ignore"):  # What CF's names cannot say, crs_wkt keeps.
         mapping = crs.to_cf()
@@ -112,7 +112,7 @@ def mapping_of_crs(crs: "pyproj.CRS") -> dict[str, Any]:
     return {k: v for k, v in mapping.items() if k not in {*_DATUM_NAMES, "projected_crs_name"}}
 
 
-def crs_of_mapping(mapping: dict[str, Any], metres: float | None) -> "pyproj.CRS | None":
+def crs_of_mapping(mapping: dict[str, Any], metres: float | None) -> pyproj.CRS | None:
     """The system of a CF grid mapping, for coordinates in units of `metres` (None: degrees).
 
     None if the mapping describes no system that such coordinates could be in.
@@ -121,7 +121,7 @@ def crs_of_mapping(mapping: dict[str, Any], metres: float | None) -> "pyproj.CRS
 
 
 @cache
-def _crs_of_mapping(text: str, metres: float | None) -> "pyproj.CRS | None":
+def _crs_of_mapping(text: str, metres: float | None) -> pyproj.CRS | None:
     import pyproj
 
     mapping = json.loads(text)
@@ -135,7 +135,7 @@ def _crs_of_mapping(text: str, metres: float | None) -> "pyproj.CRS | None":
         mapping |= {"longitude_of_prime_meridian": 0.0, "prime_meridian_name": "Greenwich"}
     try:
         crs = pyproj.CRS.from_cf(mapping)
-    except (pyproj.exceptions.CRSError, KeyError):
+    except pyproj.exceptions.CRSError, KeyError:
         return None
     if crs.is_projected != bool(metres):
         return None

@@ -1,14 +1,12 @@
 """Finds the pixels of one grid in another."""
 
-from typing import TypeVar
-
 import numpy as np
 import xarray as xr
 
-Field = TypeVar("Field", xr.DataArray, xr.Dataset)
 
-
-def on_pixels_of(field: Field, grid: xr.DataArray) -> Field | None:
+def on_pixels_of[Field: (xr.DataArray, xr.Dataset)](
+    field: Field, grid: xr.DataArray
+) -> Field | None:
     """`field` at the pixels of `grid`, in their order and still unread; None if it lacks some."""
     for axis in "yx":
         wanted = grid[axis].values

@@ -69,7 +69,7 @@ def is_blank(frame: np.ndarray, grid: Grid) -> bool:
     return bool(np.count_nonzero(frame > 0) * grid.pixel_km**2 < BLANK_KM2)
 
 
-def lasting_outage(series: "Series") -> np.datetime64 | None:
+def lasting_outage(series: Series) -> np.datetime64 | None:
     """Since when the newest frames have been blank through an outage; None if they are not.
 
     Rain that only one frame shows may as well be a false echo, so its end is no outage.

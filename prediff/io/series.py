@@ -304,7 +304,7 @@ def newest_time(paths: Paths, **options: Any) -> np.datetime64 | None:
     """
     try:
         sources = scan_paths(paths, ReadOptions(**options), frames=1).sources
-    except (NoFrames, Damaged, NotObserved):
+    except NoFrames, Damaged, NotObserved:
         return None
     return round_stamps(np.concatenate([source.times for source in sources])).max()
 

@@ -58,7 +58,7 @@ class Model(nn.Module, ABC):
     """
 
     kind: ClassVar[str]
-    recipe: ClassVar["Recipe"]
+    recipe: ClassVar[Recipe]
     usage: ClassVar[str] = "prediff nowcast INPUT -o OUT.nc --model {}"
     samplers: Sequence[str] = ("mean",)
     deterministic = False
@@ -94,11 +94,11 @@ class Model(nn.Module, ABC):
         """Rain (member, lead, y, x) in mm/h in `block.box`, as `self.to_rain` gives it."""
 
     @abstractmethod
-    def stages(self, recipe: Any) -> list["Stage"]:
+    def stages(self, recipe: Any) -> "list[Stage]":  # noqa: UP037  For inspect.signature.
         """The stages of training, in order. Each has a schedule of its name in the recipe."""
 
     @classmethod
-    def default_recipe(cls, values: dict[str, Any]) -> "Recipe":
+    def default_recipe(cls, values: dict[str, Any]) -> Recipe:
         """The recipe on top of which a config file's `values` are laid."""
         return cls.recipe
 

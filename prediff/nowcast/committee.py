@@ -48,7 +48,7 @@ class Committee(Forecaster):
         self.trained_on = sorted({source for n in networks for source in n.trained_on or []})
 
     @classmethod
-    def of_dropout(cls, nowcaster: Nowcaster, draws: int | None = None) -> "Committee":
+    def of_dropout(cls, nowcaster: Nowcaster, draws: int | None = None) -> Committee:
         """Fixed draws of one model's dropout: by default 5, or 20 of a deterministic model."""
         if not nowcaster.model.config.dropout:
             raise InputError(f"{nowcaster.name}: was trained without dropout; set model.dropout")

@@ -234,7 +234,8 @@ class Nowcaster(Forecaster):
         lead: float = 60,
         seed: int = 0,
         *,
-        guidance: "Constraint | Sequence[Constraint] | None" = None,
+        # In quotes, since inspect.signature would look for the name.
+        guidance: "Constraint | Sequence[Constraint] | None" = None,  # noqa: UP037
         thresholds: Sequence[float] = DEFAULT_THRESHOLDS,
         at: Time | None = None,
         units: str | None = None,

@@ -52,7 +52,7 @@ class Geography:
     grid: Grid = field(compare=False)
 
     @staticmethod
-    def of(grid: Grid) -> "Geography":
+    def of(grid: Grid) -> Geography:
         """The geography of a grid."""
         return _remembered(Geography(bounds(grid), grid.crs, grid))
 
@@ -98,7 +98,7 @@ class Geography:
         near = atlas.towns().loc[lambda table: table["latitude"].between(south, north)]
         x, y = self.grid.from_lonlat(near["longitude"], near["latitude"])
         chosen = np.flatnonzero(shapely.contains_xy(shapely.box(*self.box), x, y))[:MAX_TOWNS]
-        return list(map(Label, near["name"].iloc[chosen], x[chosen], y[chosen]))
+        return list(map(Label, near["name"].iloc[chosen], x[chosen], y[chosen], strict=True))
 
     @cached_property
     def graticule(self) -> list[tuple[str, Line]]:

@@ -128,7 +128,9 @@ def describe_outlook(outlook: pd.DataFrame) -> str:
     columns = {"Place": ["".join(filter(str.isprintable, name)) for name in names]}
     for amount in outlook["amount_mm"].unique():
         pairs = table[[f"probability_{amount:g}mm", f"probability_anywhere_{amount:g}mm"]].values
-        columns[f"{amount:g} mm"] = [*map(_chance, *pairs.T, table["unobserved_share"])]
+        columns[f"{amount:g} mm"] = [
+            *map(_chance, *pairs.T, table["unobserved_share"], strict=True)
+        ]
     columns["Total (mm)"] = [
         "?" if np.isnan(row).any() else " ".join(f"{value:.1f}" for value in row)
         for row in table[quantiles].values
@@ -142,7 +144,7 @@ def describe_outlook(outlook: pd.DataFrame) -> str:
         [
             f"Outlook from {first.issue_time:%Y-%m-%d %H:%M} to {first.end_time:%H:%M} UTC",
             "",
-            *("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines),
+            *("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines),
             "",
             "Chances are for a total of at least that much on average (and anywhere) in the place.",
             f"Totals are the quantiles at {percents}. A + means that unseen rain may add to it.",

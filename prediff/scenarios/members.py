@@ -118,7 +118,7 @@ class Members:
         )
         return F.pad(rain, margins) if any(margins) else rain
 
-    def shared_with(self, other: "Members") -> tuple[Tensor, Tensor]:
+    def shared_with(self, other: Members) -> tuple[Tensor, Tensor]:
         """The indices, here and there, of the values of white noise that two boxes share."""
         _, ours, theirs = np.intersect1d(self._places, other._places, return_indices=True)
         return torch.from_numpy(ours), torch.from_numpy(theirs)

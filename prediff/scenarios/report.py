@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from prediff.scenarios.scenario import Scenario
 
 
-def report(scenario: "Scenario", probability: bool) -> xr.Dataset:
+def report(scenario: Scenario, probability: bool) -> xr.Dataset:
     """The variables of a scenario file besides its images, once all members are made."""
     requests, reference = scenario.requests, scenario.reference
     requested = np.array([goal.level for goal in scenario.goals], float)

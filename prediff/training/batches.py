@@ -69,7 +69,7 @@ class PreparedWindows(Dataset[Any]):
 
     def batches(
         self, first: int = 0, streams: range = range(1), all_streams: int = 1, workers: int = 0
-    ) -> Generator[list[tuple[Any, int]], None, None]:
+    ) -> Generator[list[tuple[Any, int]]]:
         """For each step from `first` on, a batch from each of `streams` with a seed for its noise.
 
         A step has `all_streams` batches, each from a pool of its own. A batch depends on its step
@@ -84,7 +84,7 @@ class PreparedWindows(Dataset[Any]):
 
     def cut(
         self, first: int, streams: range, all_streams: int, workers: int = 0
-    ) -> Generator[list[tuple[Any, int]], None, None]:
+    ) -> Generator[list[tuple[Any, int]]]:
         """As `batches`, for only those steps whose pools are the ones of step `first`."""
         data, schedule = self.recipe.data, getattr(self.recipe, self.stage)
         all_pools, offset = all_streams * data.pools, all_streams * (first % data.pools)
@@ -136,7 +136,7 @@ def on_device(batch: Any, device: torch.device) -> Any:
 
 def _load(
     dataset: Dataset[Any], numbers: Iterator[int], workers: int, **options: Any
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """The items of these numbers, in order. `options` are a DataLoader's for its workers."""
     every = {"worker_init_fn": _start_worker, "multiprocessing_context": START_METHOD}
     options = every | options if workers else {}

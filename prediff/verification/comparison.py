@@ -1,7 +1,7 @@
 """One lead of an ensemble beside the truth, with the pieces that several scores share."""
 
 from functools import cached_property
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Score(Protocol):
                 return {"wet_share": sums["wet"] / sums["count"]}
     """
 
-    def statistics(self, comparison: "Comparison") -> Statistics:
+    def statistics(self, comparison: Comparison) -> Statistics:
         """int64 counts and float64 sums, of shapes that do not depend on the grid."""
 
     def finish(self, sums: Statistics) -> Statistics:
@@ -109,7 +109,7 @@ class Comparison:
             self._reaching[threshold] = reached.sum(axis=0, dtype=np.min_scalar_type(self.size))
         return self._reaching[threshold]
 
-    def pooled(self, size: int, how: Literal["max", "avg"]) -> "Comparison":
+    def pooled(self, size: int, how: Literal["max", "avg"]) -> Comparison:
         """Over the valid pixels of each whole block of `size` x `size`."""
         if size > 1 and (size, how) not in self._pooled:
             counts = pool(self.valid.astype(np.float32), size, np.add)
@@ -135,5 +135,5 @@ def pool(maps: np.ndarray, size: int, combine: np.ufunc) -> np.ndarray:
     return blocks
 
 
-def total(values: np.ndarray) -> np.ndarray:
+def total(values: np.ndarray) -> Any:
     return values.sum(dtype=np.float64)

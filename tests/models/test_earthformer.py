@@ -96,7 +96,8 @@ def archive(tmp_path_factory):
 
 @pytest.mark.parametrize(("head", "members"), [("mean", 1), ("heteroscedastic", 8)])
 def test_a_trained_earthformer_beats_extrapolation(archive, tmp_path, head, members):
-    config = load_config("earthformer-small", [*BRIEF, f"model.head={head}"])
+    settled = "earthformer={steps: 200, learning_rate: 0.006}"  # With fewer, rounding decides.
+    config = load_config("earthformer-small", [*BRIEF, settled, f"model.head={head}"])
     prediff.train(config, archive, tmp_path)
     storm = prediff.simulate_storm(
         9, shape=(130, 150), frames=13, step_minutes=10, wind_kmh=(15, 5)

@@ -25,7 +25,17 @@ def plain_masked_attention(layer, tokens, global_vectors):
     """One softmax over all tokens and global vectors, with a mask built pair by pair."""
     cuboid, volume = layer.cuboid, tokens.shape[1:4]
     homes = [
-        list(map(cuboid_and_place, index, volume, cuboid.size, cuboid.strategy, cuboid.shift))
+        list(
+            map(
+                cuboid_and_place,
+                index,
+                volume,
+                cuboid.size,
+                cuboid.strategy,
+                cuboid.shift,
+                strict=True,
+            )
+        )
         for index in itertools.product(*map(range, volume))
     ]
     everything = torch.cat([tokens.flatten(1, 3), global_vectors], dim=1)

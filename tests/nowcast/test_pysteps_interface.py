@@ -89,7 +89,9 @@ def test_blending_takes_it_as_an_external_nowcast(model, tmp_path, monkeypatch):
         *(past, whole.isel(time=slice(3, None)), 3, 5, datetime(2000, 1, 1, 0, 15), 2),
         precip_nowcast=nowcast,
         nowcasting_method="external_nowcast",
-        **{"kmperpixel": 1, "precip_thr": -10, "seed": 0},
+        kmperpixel=1,
+        precip_thr=-10,
+        seed=0,
         **dict.fromkeys(["noise_method", "vel_pert_method", "mask_method"]),
     )
     blended, nowcast = (each["precip_intensity"].values for each in (blended, nowcast))

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from prediff.errors import InputError
 
-T = TypeVar("T")
 TIMEOUT_SECONDS = 60
 STALLS = 3
 RETRIES = Retry(
@@ -62,7 +60,7 @@ def request(
         raise InputError(f"{url}: {error}") from error
 
 
-def resumed(transfer: Callable[[], T], progress: Callable[[], int] = int) -> T:
+def resumed[T](transfer: Callable[[], T], progress: Callable[[], int] = int) -> T:
     """Call `transfer` again whenever its body is cut short, which `RETRIES` does not cover.
 
     It gives up after `STALLS` breaks in a row that took `progress`, in bytes, no further.

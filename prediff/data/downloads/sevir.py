@@ -69,7 +69,7 @@ def _contents(path: Path) -> tuple[dict[int, str], bool]:
             codes = file["vil"]
             is_excerpt = len(file) == 2 and codes.chunks == (1, *codes.shape[1:])
             return dict(enumerate(file["id"][:].astype(str))), is_excerpt and not codes.compression
-    except (OSError, KeyError):
+    except OSError, KeyError:
         return {}, False
 
 

@@ -83,7 +83,7 @@ class Referee:
             status, error = failure.status, str(failure)
         except InvalidForecast as failure:
             status, error = Status.INVALID, str(failure)
-        except (InputError, KeyboardInterrupt, SystemExit):  # These are not the entry's doing.
+        except InputError, KeyboardInterrupt, SystemExit:  # These are not the entry's doing.
             self.queue.settle(entry, Status.QUEUED)
             raise
         finally:

@@ -49,7 +49,7 @@ def cut(pool: Sequence[Stretch], rng: np.random.Generator, schedule: EnsoSchedul
     """Random windows. Those for training are blended, and their contexts get noise."""
     windows, months = [], []
     for chosen in rng.integers(len(pool), size=max(schedule.batch_frames // FUTURE_MONTHS, 1)):
-        stretch = pool[chosen]
+        stretch = pool[int(chosen)]
         number = int(rng.integers(len(stretch.starts)))
         window, month = stretch.window(number), stretch.months[number]
         if not stretch.held_out:

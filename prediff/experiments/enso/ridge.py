@@ -31,7 +31,7 @@ def fit_ridge(
         lagged = (_flat(sst) @ basis)[starts[:, None] + CONTEXT_MONTHS - 1 - LAGS]
         return np.column_stack([lagged.reshape(len(starts), -1), np.ones(len(starts))])
 
-    gram, cross, count = 0.0, 0.0, 0
+    gram, cross, count = np.zeros(()), np.zeros(()), 0
     for series, field in zip(training, fields, strict=True):
         x, first = predictors(series.sst, series.starts), series.starts + CONTEXT_MONTHS
         gram, count = gram + x.T @ x, count + len(x)

@@ -70,7 +70,7 @@ class Movie:
     velocities: Tensor
 
     @classmethod
-    def draw(cls, images: np.ndarray, split: str, number: int) -> "Movie":
+    def draw(cls, images: np.ndarray, split: str, number: int) -> Movie:
         """A sequence with three of the split's `images`."""
         generator = stream(split, number)
         positions, velocities = physics.simulate(1, generator)

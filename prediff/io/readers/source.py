@@ -101,7 +101,7 @@ class Encoding:
     no_coverage: tuple[float, ...] = ()
     valid: tuple[float, float] | None = None
 
-    def told(self, options: ReadOptions) -> "Encoding":
+    def told(self, options: ReadOptions) -> Encoding:
         """With the user's gain, offset and no-echo value in place of the file's."""
         told = {"gain": options.gain, "offset": options.offset}
         changes: dict[str, Any] = {name: v for name, v in told.items() if v is not None}
@@ -154,7 +154,7 @@ class Source:
     format: str = "array"
     path: Path = Path()
 
-    def told(self, options: ReadOptions) -> "Source":
+    def told(self, options: ReadOptions) -> Source:
         """As the user's options correct it, and without the frames outside their dates."""
         periods = self.periods
         if options.period:
@@ -194,7 +194,7 @@ class Source:
                     impossible += count
         return rates, impossible
 
-    def only(self, kept: np.ndarray) -> "Source":
+    def only(self, kept: np.ndarray) -> Source:
         """The frames for which `kept` is true."""
         if kept.all():
             return self

@@ -52,14 +52,14 @@ class Batch(NamedTuple):
         return (self.latest[:, None] + 0.3) ** -0.75 * (self.observed.minutes / 30) ** -0.25
 
 
-def crop_feed(space: "LatentSpace", encoded: bool) -> Feed:
+def crop_feed(space: LatentSpace, encoded: bool) -> Feed:
     """Batches for a stage. Only if it says that they will be `encoded` can they be."""
     return Feed(partial(prepare_window, space, encoded), partial(cut_batch, space))
 
 
 @torch.no_grad()
 def prepare_window(
-    space: "LatentSpace", encoded: bool, window: Window, schedule: Schedule
+    space: LatentSpace, encoded: bool, window: Window, schedule: Schedule
 ) -> Pooled[Batch]:
     frame, leads = lagrangian_frame_of(window, schedule.crop_pixels, True), len(window.future)
     height, width = (size - size % space.layout.cell for size in frame.shape)
@@ -96,7 +96,7 @@ def prepare_window(
 
 
 def cut_batch(
-    space: "LatentSpace",
+    space: LatentSpace,
     pool: Sequence[Pooled[Batch]],
     rng: np.random.Generator,
     schedule: Schedule,

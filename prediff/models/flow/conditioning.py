@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def observe(
-    space: "LatentSpace",
+    space: LatentSpace,
     past: np.ndarray,
     frame: LagrangianFrame,
     leads: int,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 TYPICAL_DEVIATION = 0.6  # of a latent about its first guess
 
 
-def flow_matching_loss(model: "FlowModel", batch: Batch) -> dict[str, Tensor]:
+def flow_matching_loss(model: FlowModel, batch: Batch) -> dict[str, Tensor]:
     """Teaches the denoiser the expected clean latents, and its first guess their spread."""
     space, count = model.autoencoder, len(batch.rates)
     with torch.no_grad():
@@ -42,7 +42,7 @@ def flow_matching_loss(model: "FlowModel", batch: Batch) -> dict[str, Tensor]:
 
 
 def distillation_loss(
-    model: "FlowModel", batch: Batch, schedule: DistillationSchedule
+    model: FlowModel, batch: Batch, schedule: DistillationSchedule
 ) -> dict[str, Tensor]:
     """Turns a copy of the denoiser into one that samples in one or two evaluations.
 
@@ -66,7 +66,7 @@ def distillation_loss(
     return summed(terms)
 
 
-def alignment_loss(model: "FlowModel", batch: Batch) -> dict[str, Tensor]:
+def alignment_loss(model: FlowModel, batch: Batch) -> dict[str, Tensor]:
     """Estimate the rain that noisy latents stand for, as each sampler will ask.
 
     Pure noise stands for the distilled network's sample, and a noisy future for the future.
@@ -86,7 +86,7 @@ def alignment_loss(model: "FlowModel", batch: Batch) -> dict[str, Tensor]:
     return {"loss": weighted_mean(error.square(), batch.seen(2 * space.layout.cell)[..., 0])}
 
 
-def _noise(model: "FlowModel", observed: Observations, distilled: bool, members: int = 1) -> Tensor:
+def _noise(model: FlowModel, observed: Observations, distilled: bool, members: int = 1) -> Tensor:
     minutes, cells = observed.minutes.repeat(members, 1), Box.of(observed.latents.shape[2:])
     return model.autoencoder.noise(minutes, cells, distilled).draw(len(minutes))
 

@@ -61,12 +61,12 @@ class LatentSpace(ABC):
         """What encoding needs of a whole window, (lead, row, column, channel)."""
         return np.empty((len(future), 0, 0, 0), np.float32)
 
-    def varied(self, crop: "Batch", rng: np.random.Generator) -> "Batch":
+    def varied(self, crop: Batch, rng: np.random.Generator) -> Batch:
         """A training crop, augmented in ways that need no new encoding."""
         return crop
 
     @abstractmethod
-    def latents(self, batch: "Batch", basis: Any) -> Tensor:
+    def latents(self, batch: Batch, basis: Any) -> Tensor:
         """The latents of a batch's future."""
 
     @abstractmethod
@@ -88,9 +88,7 @@ class LatentSpace(ABC):
         """The function from the members' latents to their rain in the block's box."""
 
     @abstractmethod
-    def scores(
-        self, pair: Tensor, batch: "Batch", basis: Any, fairness: float
-    ) -> dict[str, Tensor]:
+    def scores(self, pair: Tensor, batch: Batch, basis: Any, fairness: float) -> dict[str, Tensor]:
         """Distillation's weighted loss terms, for two members' latents (2, batch, ...)."""
 
     @abstractmethod

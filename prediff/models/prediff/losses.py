@@ -36,7 +36,7 @@ def kl_autoencoder_loss(
     return terms | {"loss": loss}
 
 
-def noise_loss(model: "PreDiff", batch: Frames) -> dict[str, Tensor]:
+def noise_loss(model: PreDiff, batch: Frames) -> dict[str, Tensor]:
     with torch.no_grad():
         past = model.autoencoder.encode(batch.past)
     timestep, noise, noisy = _noised(model, batch.future)
@@ -46,7 +46,7 @@ def noise_loss(model: "PreDiff", batch: Frames) -> dict[str, Tensor]:
     return {"loss": weighted_mean(error.square(), seen[..., None].float())}
 
 
-def intensity_loss(model: "PreDiff", batch: Frames) -> dict[str, Tensor]:
+def intensity_loss(model: PreDiff, batch: Frames) -> dict[str, Tensor]:
     timestep, _, noisy = _noised(model, batch.future)
     size = 2 * model.config.autoencoder.factor
     if model.config.as_released:  # Log rain is linear in SEVIR's codes, whose mean is guided.
@@ -60,7 +60,7 @@ def intensity_loss(model: "PreDiff", batch: Frames) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def _noised(model: "PreDiff", future: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _noised(model: PreDiff, future: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Random timesteps, noise, and the noisy latents on the flow's scale."""
     clean = model.autoencoder.encode(future, sampled=model.config.as_released)
     timestep = torch.randint(TIMESTEPS, (len(future),))

@@ -139,7 +139,7 @@ class _Residual(nn.Module):
         self.timing = nn.Linear(timing, width)
         nn.init.zeros_(self.second.weight)
         for layer in (self.first, self.second):  # With channels last, neither copies its input.
-            layer.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last_3d)
 
     def forward(self, tokens: Tensor, timing: Tensor) -> Tensor:
         def convolve(layer: nn.Module, values: Tensor) -> Tensor:
