@@ -54,7 +54,7 @@ def cut(pool: Sequence[Stretch], rng: np.random.Generator, schedule: EnsoSchedul
         window, month = stretch.window(number), stretch.months[number]
         if not stretch.held_out:
             if rng.random() < schedule.mixing:
-                other = stretch.window(rng.choice(np.flatnonzero(stretch.months == month)))
+                other = stretch.window(int(rng.choice(np.flatnonzero(stretch.months == month))))
                 angle = rng.uniform(0, 2 * np.pi)  # A turn keeps the variance.
                 window = np.cos(angle) * window + np.sin(angle) * other
             window[:CONTEXT_MONTHS] += rng.normal(0, schedule.noise, window[:CONTEXT_MONTHS].shape)
