@@ -77,7 +77,10 @@ def main() -> None:
         where = "" if "CPUAllocator" in str(error) else " on the GPU"
         sys.exit(f"prediff: out of memory{where}; {LESS_MEMORY}")
     finally:
-        gc.freeze()  # Spares the exit a scan of the million objects that imports made.
+        if "triton" in sys.modules:  # At the exit it would report frozen objects as leaks.
+            gc.unfreeze()
+        else:
+            gc.freeze()  # Spares the exit a scan of the million objects that imports made.
 
 
 def _prepare_process() -> None:
