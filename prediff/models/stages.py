@@ -35,7 +35,7 @@ class DataConfig:
         pool_windows: How many prepared windows are kept in memory to cut batches from.
         steps_per_window: The steps after which a new window replaces the pool's oldest.
         pools: How many pools share those windows and take turns. With several, the workers keep
-            them and cut the batches too, which a GPU needs.
+            them and cut the batches too.
         validation_batches: The batches of each validation loss.
         workers: The processes that prepare windows; with 0, training does so between steps.
         cache_gb: The memory for decoded frames.
