@@ -58,7 +58,7 @@ class Model(nn.Module, ABC):
     """
 
     kind: ClassVar[str]
-    recipe: ClassVar[Recipe]
+    recipe: ClassVar["Recipe"]  # noqa: UP037
     usage: ClassVar[str] = "prediff nowcast INPUT -o OUT.nc --model {}"
     samplers: Sequence[str] = ("mean",)
     deterministic = False
