@@ -98,7 +98,7 @@ class Model(nn.Module, ABC):
         """The stages of training, in order. Each has a schedule of its name in the recipe."""
 
     @classmethod
-    def default_recipe(cls, values: dict[str, Any]) -> Recipe:
+    def default_recipe(cls, values: dict[str, Any]) -> "Recipe":  # noqa: UP037
         """The recipe on top of which a config file's `values` are laid."""
         return cls.recipe
 

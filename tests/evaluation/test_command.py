@@ -217,7 +217,7 @@ def test_disjoint_windows_reveal_nothing_and_none_could_be_added(windows):
     kept = Task({"name": "radar"}, {}, RAIN, [], events).disjoint().spans
 
     def clash(some):
-        tick = np.timedelta64(1, "m")
+        tick = np.timedelta64(1, "s")
         contexts = {t for span in some for t in np.arange(span.first, span.start + tick, tick)}
         return any(
             t in contexts for span in some for t in np.arange(span.start, span.last, tick) + tick

@@ -36,7 +36,8 @@ def scan_with_pysteps(file: RadarFile, _: ReadOptions, importer: str) -> list[So
 
     end = require_time_in_name(file.name)
     dataset = load()
-    image, about = _rain(dataset), _rain(dataset).attrs
+    image = _rain(dataset)
+    about = image.attrs
     if about.get("transform") and about["units"] != "dBZ":
         raise InputError(f"{file.name}: {importer} gives transformed values, which cannot be read")
     minutes = (about.get("accutime") or 0) if about["units"] == "mm" else 0
