@@ -49,10 +49,9 @@ def forecast_dataset(
     given = inspect.signature(forecast).bind(
         rain.values, velocity, timesteps, *arguments, **options
     )
-    x = dataset["x"].attrs
     known = {
         "timestep": dataset["time"].attrs["stepsize"] / 60,
-        "kmperpixel": {"m": x["stepsize"] / 1000, "km": x["stepsize"]}.get(x["units"]),
+        "kmperpixel": Grid(dataset["y"].variable, dataset["x"].variable).pixel_km,
         "precip_thr": rain.attrs.get("threshold"),
         "transform": transform,
     }

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 from itertools import count
@@ -104,5 +105,5 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _sightings(message: str, period: float) -> count[int]:
+def _sightings(message: str, period: float) -> Iterator[int]:
     return count()

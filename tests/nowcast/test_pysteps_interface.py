@@ -41,6 +41,15 @@ def test_a_dataset_gives_its_step_pixel_size_and_velocity(exact_model, storm):
         forecast_dataset(as_dataset(storm.values, unit="dBZ"), 3)
 
 
+def test_a_dataset_in_degrees_gives_its_pixel_size_on_the_ground(exact_model, storm):
+    place = {"x1": 0, "x2": 80 * 0.04, "y1": 60 - 32 * 0.02, "y2": 60 + 32 * 0.02}
+    place |= {"cartesian_unit": "degrees", "projection": "+proj=longlat +ellps=WGS84"}
+    options = {"seed": 3, "model": exact_model}
+    made = forecast_dataset(as_dataset(storm.values, **place), 2, 1, **options)
+    expected = forecast(storm.values, None, 2, 1, kmperpixel=2.224, **options)
+    np.testing.assert_allclose(made["precip_intensity"], expected, atol=0.01)
+
+
 def test_steps_leaves_a_dry_sky_dry(storm):
     pytest.importorskip("pysteps")
     rain = prediff.load_forecaster("steps").forecast(0 * storm, 2, 20, units="mm/h")
