@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -93,11 +93,14 @@ class StageTrainer:
             accelerator.num_processes * each,
             self.recipe.data.workers,
         )
-        started, saved_at = time.monotonic() - progress.seconds, progress.seconds
         recent: list[dict[str, float]] = []
         with progress_bar(name) as show, closing(batches):
+            # A resumed stage refills its whole pool. That can take minutes, and is not training.
+            ready = [next(batches)] if progress.step and not progress.finished else []
+            supply = chain(ready, batches)
+            started, saved_at = time.monotonic() - progress.seconds, progress.seconds
             while not progress.finished:
-                recent.append(self._step(batches))
+                recent.append(self._step(supply))
                 monitor.on_step(self.stage, recent[-1])
                 elapsed = torch.tensor(time.monotonic() - started, device=self.device)
                 progress.seconds = float(accelerator.reduce(elapsed, "mean"))

@@ -4,6 +4,7 @@ import pickle
 import random
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -84,6 +85,21 @@ def test_workers_the_cache_and_a_resume_leave_the_weights_the_same(
     prediff.train(recipe("data.workers=1"), archive, tmp_path / "resumed", resume=True)
     plain, *others = (checksum(tmp_path / n) for n in ("plain", "workers", "resumed", "other"))
     assert [each == plain for each in others] == [True, True, False]
+
+
+def test_refilling_the_pool_after_a_resume_uses_none_of_the_budget(
+    recipe, archive, tmp_path, interrupted, monkeypatch
+):
+    interrupted(recipe("checkpoint_minutes=0"), archive, tmp_path)
+    now, cut = [0], batches.PreparedWindows.cut
+
+    def fill_for_a_day(*arguments):
+        now[0] += 86400
+        yield from cut(*arguments)
+
+    monkeypatch.setattr(batches.PreparedWindows, "cut", fill_for_a_day)
+    monkeypatch.setattr("prediff.training.loop.time", SimpleNamespace(monotonic=lambda: now[0]))
+    assert prediff.train(recipe(), archive, tmp_path, resume=True)["stages"]["fit"]["step"] == 6
 
 
 def test_pools_in_workers_give_the_weights_of_pools_in_turn(recipe, archive, tmp_path, interrupted):
