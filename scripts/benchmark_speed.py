@@ -7,6 +7,7 @@ Run it on a quiet machine, on Linux or macOS.
 """
 
 import argparse
+import gc
 import os
 import statistics
 import subprocess
@@ -86,6 +87,7 @@ def main() -> None:
         )
 
     Steps().whole_members(inputs, 1, 1, 0)  # Its imports are not part of its computation.
+    gc.freeze()  # Nor is a search of them for garbage.
     steps = {
         f"STEPS' computation, {workers} workers": median_seconds(
             partial(Steps(workers).whole_members, inputs, MEMBERS, LEADS, 0),

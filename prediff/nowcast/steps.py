@@ -1,6 +1,7 @@
 """pysteps STEPS, the reference ensemble that prediff is measured against."""
 
 import contextlib
+import gc
 import io
 from collections.abc import Iterator
 
@@ -55,6 +56,7 @@ class Steps(Forecaster):
                 seed=seed % 2**32,
                 num_workers=self.workers,
             )
+        gc.collect()  # pysteps leaves its arrays in reference cycles, up to a gigabyte a call.
         # Without rain, it returns a bare array.
         made = forecast["rain"] if isinstance(forecast, xr.Dataset) else forecast
         for member in np.asarray(made, np.float32):

@@ -1,8 +1,10 @@
 """`prediff.evaluate`, and the rules that make scores comparable."""
 
+import gc
 import json
 import random
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -227,6 +229,21 @@ def test_steps_is_a_forecaster_like_any_other():
     storm = prediff.simulate_storm(0, shape=(128, 128), frames=7)
     steps, persistence = evaluate(storm, ["steps", "persistence"], members=4, lead=15)["crps"]
     assert steps < 0.7 * persistence
+
+
+def test_steps_holds_no_memory_between_forecasts():
+    pytest.importorskip("pysteps")
+    steps = prediff.load_forecaster("steps")
+    storm = prediff.simulate_storm(0, shape=(128, 128), frames=3)
+    size = steps.forecast(storm, members=2, lead=15).nbytes
+    gc.disable()
+    tracemalloc.start()
+    try:
+        steps.forecast(storm, members=2, lead=15)
+        assert tracemalloc.get_traced_memory()[0] < size
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_the_suite_crosses_its_factors_and_depends_on_the_secret(tmp_path):
