@@ -7,6 +7,7 @@ import numpy as np
 from prediff.errors import InputError
 
 MOVING_SHARE = 0.01
+RISING_SHARE = 0.63  # of steps inwards: half at random holes, and from 0.69 at real rain's outline
 FEW_PIXELS = 40  # Fewer show nothing for certain.
 
 
@@ -25,17 +26,26 @@ def check_coverage(rates: np.ndarray, impossible: int, name: str) -> None:
     moved = min(np.count_nonzero(first & ~last), np.count_nonzero(last & ~first))
     if moved <= MOVING_SHARE * np.count_nonzero(last) and (len(frames) > 1 or not impossible):
         return
-    padded = np.pad(last, 1, constant_values=True)
-    inner = last & padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2]
-    edge, rain = last & ~inner, rates[frames[-1]]
-    if min(inner.sum(), edge.sum()) >= FEW_PIXELS and np.median(rain[edge]) < 0.8 * np.median(
-        rain[inner]
-    ):
+    if _fades_at_its_edge(rates[frames[-1]]):
         raise InputError(
             f"{name}: no pixel is dry, and the missing ones follow the rain's outline; give the "
             "stored number that means dry with --no-echo, or --no-echo nan if dry pixels are masked"
             " (in an array, fill them with 0)"
         )
+
+
+def _fades_at_its_edge(rain: np.ndarray) -> bool:
+    seen = ~np.isnan(rain)
+    padded = np.pad(seen, 1, constant_values=True)
+    inner = seen & padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2]
+    edge = seen & ~inner
+    if min(inner.sum(), edge.sum()) < FEW_PIXELS:
+        return False
+    # Scattered holes can lie in light rain by chance, so neighbours are compared too.
+    inwards = [np.diff(rain, axis=axis) * np.diff(inner.view("i1"), axis=axis) for axis in (0, 1)]
+    rises, falls = np.sum([((step > 0).sum(), (step < 0).sum()) for step in inwards], axis=0)
+    lighter = np.median(rain[edge]) < 0.8 * np.median(rain[inner])
+    return lighter and rises > RISING_SHARE * (rises + falls)
 
 
 def check_not_running(amounts: np.ndarray, name: str) -> None:

@@ -157,6 +157,13 @@ def awkward_radar(shape, kept, step_seconds, jitter, units, spoilt, poison, seed
     return radar.assign_attrs(units=units)[list(kept)], np.where(bad, np.nan, storm)[-1]
 
 
+def test_scattered_holes_in_unbroken_rain_are_not_taken_for_dry_pixels():
+    radar, _ = awkward_radar((28, 6), (0, 1, 2), 120, 0, "mm/h", 0.3, np.nan, 6)
+    assert not (radar == 0).any()
+    still = prediff.load_forecaster("persistence").forecast(radar, lead=1)
+    np.testing.assert_array_equal(still["precip_intensity"][0, 0].isnull(), radar[-1].isnull())
+
+
 @given(**INPUTS)
 def test_any_sound_input_gives_a_sound_forecast(model, **case):
     radar, newest = awkward_radar(**case)
