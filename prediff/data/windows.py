@@ -26,8 +26,6 @@ LONGEST_STEP_MINUTES = 16
 FULLY_WET_PIXELS = 15_000  # Frames with less rain than this are drawn less often.
 MAX_ATTEMPTS = 2000
 BLIND_SHARE = 0.3  # Archives have few rainy edges from which to learn what drifts in.
-# With only the eight turns of a square, a network learns a small archive by heart.
-WARP_SHARE, WARP_STRETCH = 0.7, 0.12
 BLUR_SHARE, BLUR_PIXELS = 0.12, (0.6, 1.5)  # Some producers' fields are smooth.
 # Archives cover few places, so a network would rely too much on echoes fixed to the ground.
 DRIFT_SHARE, DRIFT_PIXELS = 0.3, 4.0
@@ -91,8 +89,6 @@ def draw_window(
     pixel_km, drift = run.series.grid.pixel_km * zoom, np.zeros(2)
     if augmentation:
         images = _turn(images, rng)
-    if augment and rng.random() < WARP_SHARE:
-        images = _warp(images, rng)
     if augment and rng.random() < BLUR_SHARE:
         sigma = rng.uniform(*BLUR_PIXELS)
         images = [_blur(image, sigma) for image in images]
@@ -152,18 +148,6 @@ def _turn(images: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray
     """One of the eight turns and mirrorings of a square."""
     transposed, down, across = rng.integers(2), *rng.choice([1, -1], 2)
     return [(cv2.transpose(image) if transposed else image)[::down, ::across] for image in images]
-
-
-def _warp(images: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
-    """Turn by any angle and stretch a little. The corners that this brings in are unobserved."""
-    angle, size = rng.uniform(0, np.pi / 2), images[0].shape[::-1]
-    cos, sin, centre = np.cos(angle), np.sin(angle), np.array(size) / 2
-    linear = np.array([[cos, -sin], [sin, cos]]) * rng.lognormal(0, WARP_STRETCH, 2)
-    matrix = np.column_stack([linear, centre - linear @ centre])
-    return [
-        cv2.warpAffine(image, matrix, size, flags=cv2.INTER_NEAREST, borderValue=np.nan)
-        for image in images
-    ]
 
 
 def _blur(image: np.ndarray, sigma: float) -> np.ndarray:

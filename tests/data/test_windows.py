@@ -68,15 +68,6 @@ def test_the_blur_is_gaussian_and_keeps_the_coverage():
     np.testing.assert_allclose(drawing._blur(even, 1.2), even, rtol=1e-5)
 
 
-def test_warping_moves_all_frames_alike_and_makes_no_new_values():
-    image = np.random.default_rng(0).integers(1, 9, (40, 50)).astype(np.float32)
-    one, other = drawing._warp([image, 2 * image], np.random.default_rng(1))
-    np.testing.assert_array_equal(2 * one, other)
-    assert set(one[np.isfinite(one)]) == set(range(1, 9))
-    assert np.isnan(one[0, 0])
-    assert 0.6 < np.isfinite(one).mean() < 1
-
-
 @given(st.integers(0, 1000))
 def test_varied_intensities_keep_their_order_and_the_producers_cap(seed):
     rates = np.float32([[0, 0.1, 1, 10, 50, 100, 128]])

@@ -60,10 +60,10 @@ def amount_scores(
     errors = weight * (widest[0] - widest[1])
     squared = errors[0] * errors[1] + (errors[0] - errors[1]).square() / (2 * MEAN_OF_MEMBERS)
     return {
-        "rate": 4.5 * score([rates, truth], weight),
-        "log": 1.5 * score([log_rain, true_log_rain], 1),
+        "rate": 3.5 * score([rates, truth], weight),
+        "log": 2.5 * score([log_rain, true_log_rain], 1),
         "area": 0.5 * score(fine, weight) + 0.5 * score(wide, weight) + 0.5 * score(widest, weight),
-        "total": 1.5 * score(totals, 1, AREA_FAIRNESS),
+        "total": score(totals, 1, AREA_FAIRNESS),
         "change": 0.5 * score([each.diff(dim=-3) for each in logs], 1),
         "peak": 0.2 * score(peaks, weight, AREA_FAIRNESS),
         "heavy": 3 * score([each.clamp(*HEAVY_RATES) for each in (rates, truth)], 1),
@@ -77,7 +77,7 @@ def texture_scores(pair: Tensor, truth: Tensor, fairness: float) -> dict[str, Te
     log_rain, true_log_rain = pair.relu() * seen, to_log_rain(truth)
     return {
         "texture": difference_score(log_rain, true_log_rain, seen, (-2, -1), fairness),
-        "roughness": 2 * roughness_score(pair, truth, 1, fairness),
+        "roughness": 1.5 * roughness_score(pair, truth, 1, fairness),
     }
 
 
