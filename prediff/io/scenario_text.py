@@ -6,7 +6,7 @@ import xarray as xr
 
 # How often real catchment totals passed the amounts to which the default model gave these
 # probabilities. scripts/benchmark_guidance.py prints it; update it with the default weights.
-OBSERVED_SHARES = {0.1: 0.081, 0.01: 0.01, 0.001: 0.0041}
+OBSERVED_SHARES = {0.1: 0.061, 0.01: 0.0041, 0.001: 0.002}
 MOST_TABLES = 3
 
 

@@ -78,7 +78,7 @@ def test_dry_stays_dry(model, storm, wet):
         radar[0] = storm[0]
     if wet == "clutter":
         radar.values[:, [10, 30, 50], [20, 60, 40]] = 30
-    rates = members_of(model, radar, members=4).values
+    rates = members_of(model, radar, members=40).values  # Single members do grow.
     assert np.isfinite(rates).all()
     assert np.mean(rates >= 0.1) <= {"none": 0, "first": 0.05, "clutter": 0.03}[wet]
     assert rates.mean() <= radar.mean(("y", "x")).max()  # It may spread, but not grow.
