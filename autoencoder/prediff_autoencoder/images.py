@@ -1,5 +1,7 @@
 """Blurs and resampling of images, in the forms that a CPU does fastest."""
 
+from functools import lru_cache
+
 import cv2
 import torch
 import torch.nn.functional as F
@@ -33,18 +35,21 @@ def _three_point(images: Tensor, centre: float) -> Tensor:
 
 def upsampled(fields: Tensor, factor: int, border: int = 0) -> Tensor:
     """Bilinear, without `border` cells on each side."""
-    inner = slice(factor * border, -factor * border or None)
     if max(fields.shape[-2:]) > MATRIX_CELLS:
+        inner = slice(factor * border, -factor * border or None)
         planes = F.interpolate(fields.flatten(0, 1).contiguous(), None, factor, "bilinear")
         return planes.unflatten(0, fields.shape[:2])[..., inner, inner]
-    down, across = (
-        F.interpolate(torch.eye(size, device=fields.device)[None], None, factor, "linear")[
-            0, :, inner
-        ]
-        for size in fields.shape[-2:]
-    )
+    down, across = (_stretch(size, factor, border, fields.device) for size in fields.shape[-2:])
     with torch.autocast(fields.device.type, enabled=False):
         return down.T.contiguous() @ (fields.contiguous() @ across)
+
+
+@lru_cache(maxsize=64)
+def _stretch(size: int, factor: int, border: int, device: torch.device) -> Tensor:
+    """Linear interpolation along one axis, as a matrix (cell, pixel)."""
+    with torch.inference_mode(False):
+        matrix = F.interpolate(torch.eye(size)[None], None, factor, "linear")[0]
+        return matrix[:, factor * border : factor * (size - border)].contiguous().to(device)
 
 
 def read(images: Tensor, places: Tensor) -> Tensor:

@@ -123,11 +123,9 @@ def displaced_pixels(
     return np.rint(to_pixels(displacement, shape) + _positions(origin, shape)).astype(np.int16)
 
 
-def read_pixels(
-    field: np.ndarray, pixels: np.ndarray, border: int = cv2.BORDER_CONSTANT
-) -> np.ndarray:
-    """The values of a field at `pixels`; by default NaN outside the field."""
-    return cv2.remap(field, pixels, _NO_SECOND_MAP, cv2.INTER_NEAREST, None, border, np.nan)
+def read_pixels(field: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The values of a field at `pixels`, NaN outside the field."""
+    return cv2.remap(field, pixels, _NO_SECOND_MAP, cv2.INTER_NEAREST, borderValue=np.nan)
 
 
 def to_lattice(field: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -172,10 +171,9 @@ class Block:
         if (box, side) not in self._steered:
             flow = Motion(self._motion.wide_flow, self._motion.wide_flow)
             index = np.arange(side**2, dtype=np.int32).reshape(side, side)
-            places = [
-                read_pixels(index, pixels, cv2.BORDER_WRAP)
-                for pixels in flow.upstream(self.leads, box)
-            ]
+            # Both OpenCV's own wrapping and numpy's remainder take several times as long.
+            wrapped = (at - at // side * side for at in flow.upstream(self.leads, box))
+            places = [read_pixels(index, at) for at in wrapped]
             self._steered[box, side] = torch.from_numpy(np.stack(places)).to(self.device)
         return self._steered[box, side]
 

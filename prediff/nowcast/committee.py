@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
 from prediff.errors import InputError
 from prediff.geometry.boxes import Box
+from prediff.hardware import side_by_side
 from prediff.nowcast.forecaster import Forecaster
 from prediff.nowcast.inputs import NowcastInput
 from prediff.nowcast.nowcaster import Nowcaster
@@ -81,8 +81,8 @@ class Committee(Forecaster):
             )
             for first, network in enumerate(self.networks)
         ]
-        for turn in islice(cycle(turns), members):
-            yield next(turn)
+        for made in range(0, members, count):
+            yield from self._one_each(turns[: members - made])
 
     def variance_split(
         self, inputs: NowcastInput, members: int, leads: int, seed: int
@@ -91,11 +91,11 @@ class Committee(Forecaster):
 
         def between(box: Box) -> np.ndarray:
             # A network with a posterior keeps to one draw, whose variance is then epistemic too.
-            each = (
+            turns = [
                 n.sample_numbered(_trimmed(inputs, n), box, rounds, leads, seed, [k] * len(rounds))
                 for k, n in enumerate(self.networks)
-            )
-            return between_networks(zip(*each, strict=True))
+            ]
+            return between_networks(list(self._one_each(turns)) for _ in rounds)
 
         def split(box: Box) -> VarianceSplit:
             return VarianceSplit(
@@ -103,6 +103,11 @@ class Committee(Forecaster):
             )
 
         return split if members > 1 else None
+
+    def _one_each(self, turns: Sequence[Iterator[np.ndarray]]) -> Iterator[np.ndarray]:
+        """The next member of each network, on threads if all of them allow it."""
+        threaded = all(network.batch_map is side_by_side for network in self.networks)
+        return side_by_side(next, turns) if threaded else map(next, turns)
 
 
 def _check_count(networks: int, name: str) -> None:

@@ -215,7 +215,7 @@ class Nowcaster(Forecaster):
             count = min(networks, DRAWS)
             pairs = product(range(count_rounds(members, count)), range(count))
             numbers, drawn = zip(*pairs, strict=True)
-            made = self.sample_numbered(inputs, box, numbers, leads, seed, drawn)
+            made = self.sample_numbered(inputs, box, numbers, leads, seed, drawn, self.batch_map)
             return between_networks(zip(*[made] * count, strict=True))
 
         if not networks or members < 2:

@@ -44,6 +44,17 @@ def test_threads_change_no_member(two_cores):
     assert abs(together - model.forecast(radar, 3, 90)["precip_intensity"]).max() < 0.02
 
 
+def test_threads_change_neither_a_committee_s_members_nor_its_variances(two_cores, exact_model):
+    committee = prediff.Committee.of_dropout(exact_model, draws=3)
+    radar = prediff.simulate_storm(1, shape=(48, 48), frames=4, step_minutes=20, wet_share=0.8)
+    together = committee.forecast(radar, 5)
+    torch.set_num_threads(1)
+    alone = committee.forecast(radar, 5)
+    assert together.sizes["realization"] == 5
+    for name in ("precip_intensity", "epistemic_variance"):
+        assert abs(together[name] - alone[name]).mean() < 0.01 * alone[name].mean()
+
+
 def test_threads_change_no_scenario_s_probability(two_cores):
     model = prediff.Nowcaster.from_pretrained("default", device="cpu", precision="float32")
     radar = prediff.simulate_storm(1, shape=(32, 32), frames=4, step_minutes=20, wet_share=0.8)

@@ -17,6 +17,7 @@ from prediff_autoencoder.images import sample
 from prediff_autoencoder.scale import KNEE_RATE
 
 PATCH_CELLS = 8
+BORDERED_CELLS = PATCH_CELLS + 2  # Interpolation reads one more cell on each side.
 SIDE = FINE * PATCH_CELLS
 CACHED_PATCHES = 128  # So many stay in a CPU's cache.
 DRY_LOG_RAIN = math.log1p(DRY_RATE / KNEE_RATE)
@@ -51,22 +52,22 @@ class Painter:
         block, (height, width) = self._block, self._cells.shape
         origins = block.origins(self._cells.grown(FINE)) - drift
         moved = sample(fields, origins.movedim(-1, 1).contiguous())
-        # Each patch has a border of one cell, which interpolation reads.
-        bordered = PATCH_CELLS + 2, PATCH_CELLS
-        wet = _may_be_wet(F.max_pool2d(moved[:, -1].detach(), *bordered))
+        wet = _may_be_wet(F.max_pool2d(moved[:, -1].detach(), BORDERED_CELLS, PATCH_CELLS))
         lead, row, column = wet.nonzero().T
-        rain = fields.new_zeros(block.leads, height, width)
-        if not len(lead):
-            return rain
-        patches = moved[:, :-1].unfold(2, *bordered).unfold(3, *bordered)[lead, :, row, column]
+        rain = fields.new_zeros(block.leads * height * width // SIDE, SIDE)
         # Copying a patch's lines whole is several times faster than indexing its pixels.
         lines = (lead * height + row * SIDE)[:, None] + torch.arange(SIDE, device=block.device)
         lines = lines * (width // SIDE) + column[:, None]
-        at_once = CACHED_PATCHES if block.device.type == "cpu" else len(lead)
-        parts = zip(*(each.split(at_once) for each in (patches, lines, lead)), strict=True)
-        painted = torch.cat([self._patches(pixels, texture, *part) for part in parts])
-        rain.view(-1, SIDE).index_copy_(0, lines.flatten(), painted.view(-1, SIDE))
-        return rain
+        if len(lead):
+            at_once = CACHED_PATCHES if block.device.type == "cpu" else len(lead)
+            each = _cut_patches(moved, lead, row, column), lines, lead
+            parts = zip(*(whole.split(at_once) for whole in each), strict=True)
+            painted = ((at, self._patches(pixels, texture, own, at, n)) for own, at, n in parts)
+            if moved.requires_grad:  # The gradient of each copy would cost a whole member.
+                painted = iter([(lines, torch.cat([patches for _, patches in painted]))])
+            for at, patches in painted:
+                rain.index_copy_(0, at.flatten(), patches.view(-1, SIDE))
+        return rain.view(block.leads, height, width)
 
     def _patches(
         self, pixels: Tensor, texture: Tensor, fields: Tensor, lines: Tensor, lead: Tensor
@@ -77,6 +78,19 @@ class Painter:
         log_rain = F.threshold(log_rain, DRY_LOG_RAIN, 0, inplace=True)
         share = (lead[:, None, None] + 1) / self._block.leads
         return from_log_rain(self._calibration.apply(log_rain, share))
+
+
+def _cut_patches(fields: Tensor, lead: Tensor, row: Tensor, column: Tensor) -> Tensor:
+    """Some patches (patch, channel, y, x) of all fields but the bound.
+
+    By flat indices, since the gradient of `unfold` takes six times as long.
+    """
+    _, channels, height, width = fields.shape
+    planes, cells = (torch.arange(n, device=lead.device) for n in (channels - 1, BORDERED_CELLS))
+    within = (planes[:, None, None] * height + cells[:, None]) * width + cells
+    corners = (lead * channels * height + row * PATCH_CELLS) * width + column * PATCH_CELLS
+    places = corners.int()[:, None] + within.int().flatten()
+    return fields.flatten().index_select(0, places.flatten()).view(-1, *within.shape)
 
 
 def _may_be_wet(bound: Tensor) -> Tensor:
