@@ -135,7 +135,8 @@ def _secant(
         wanted, reached = aims / knee, trial.values[chosen] / knee
         return np.where(positive, np.arcsinh(wanted) - np.arcsinh(reached), wanted - reached)
 
-    scale = np.hypot(positive * tangent.values[chosen], knee)
+    bent = positive * tangent.values[chosen]
+    scale = np.hypot(bent, knee)
     slopes = tangent.slopes[chosen][:, chosen] / scale[:, None]
     directions, longest, start, tried = tangent.directions[chosen], LONGEST_STEP, here, []
     for _ in range(SECANT_STEPS):

@@ -73,7 +73,8 @@ def simulate_storm(
         level = (np.fft.irfft2(amplitude * spectrum, (rows, columns)) - cut) / scale
         level = (level + gathering + cells.at(change * minutes)).astype(np.float32)
         level = _look_up(level, positions + displacement, cv2.BORDER_WRAP)
-        rates.append(np.where(level > 0, np.minimum(0.6 * np.expm1(1.6 * level) + 0.1, 120), 0))
+        rate = 0.6 * np.expm1(1.6 * level) + 0.1
+        rates.append(np.where(level > 0, rate.clip(max=120), 0))
 
         spectrum = memory * spectrum + np.sqrt(1 - memory**2) * white()
         wind = complex(*wind_kmh) * np.exp(

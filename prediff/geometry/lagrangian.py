@@ -92,6 +92,7 @@ def despeckle(frame: np.ndarray) -> np.ndarray:
     values = np.where(seen, frame, np.float32(0))
     support = cv2.blur(seen.astype(np.float32), (5, 5))
     speck = ~seen & (support > 0.6)
-    values[speck] = np.maximum(cv2.blur(values, (5, 5))[speck] / support[speck], 0)
+    around = cv2.blur(values, (5, 5))[speck] / support[speck]
+    values[speck] = around.clip(0)
     values[~seen & ~speck] = np.nan
     return values

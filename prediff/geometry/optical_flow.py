@@ -79,7 +79,8 @@ def _mean_flow(pairs: Pairs, carried: np.ndarray | float = 0) -> np.ndarray:
         backward = solver.calc(after, before, None)[:rows, :columns]  # type: ignore[call-overload]
         # Trust the flow where it rains, but not at the edge of coverage.
         near_edge = cv2.dilate(blind.astype(np.uint8), np.ones((5, 5), np.uint8))
-        weight = np.sqrt(np.fmax(np.minimum(older, newer), 0)) * np.where(near_edge, 0.02, 1)
+        both = np.minimum(older, newer)
+        weight = np.sqrt(np.fmax(both, 0)) * np.where(near_edge, 0.02, 1)
         evidence[..., :2] += weight[..., None] * (carried - backward * (LATTICE / steps))
         evidence[..., 2] += weight
     return _spread(evidence)

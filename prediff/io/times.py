@@ -34,7 +34,8 @@ def time_step(times: np.ndarray) -> np.timedelta64:
 def steps_between(times: np.ndarray) -> np.ndarray:
     """How many steps each frame is after the one before: 1, or more across a gap."""
     waits = np.diff(times) / SECOND
-    across_gap = np.maximum(np.rint(waits / (time_step(times) / SECOND)), 2).astype(int)
+    steps = waits / (time_step(times) / SECOND)
+    across_gap = steps.round().clip(2).astype(int)
     return np.where(waits < _longest_single_step(waits), 1, across_gap)
 
 

@@ -121,7 +121,9 @@ def _standardise(frames: np.ndarray) -> tuple[np.ndarray, float | None]:
     """The newest frame (1, y, x) at the standard level, and its own level if it has enough rain."""
     newest, level = frames[-1:], None
     if np.count_nonzero(newest >= WET_RATE) >= LEAST_WET_PIXELS:
-        level = float(np.log(np.quantile(newest[newest > ECHO_RATE], LEVEL_QUANTILES)).mean())
+        echoes = newest[newest > ECHO_RATE]
+        quantiles = np.quantile(echoes, LEVEL_QUANTILES)
+        level = float(np.log(quantiles).mean())
         newest = newest * (STANDARD_RATE / math.exp(level))
     return np.minimum(newest, STANDARD_PEAK), level
 

@@ -100,7 +100,8 @@ def _observed_rain(
     radar: Series, pixels: PlacePixels, end: np.datetime64, step: np.timedelta64 | None
 ) -> xr.Dataset:
     """By (time, place), up to `end`. A frame counts for the time since the one before."""
-    times = np.minimum(radar.times[radar.times <= end + JITTER], end)
+    past = radar.times <= end + JITTER
+    times = radar.times[past].clip(max=end)
     periods = [radar.period_at(at) for at in range(len(times))]
     if radar.units.kind != "amount" and len(set(periods)) == 1:  # A rate's is only its scan's.
         periods = [None] * len(times)

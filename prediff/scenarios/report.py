@@ -46,7 +46,9 @@ def report(scenario: Scenario, probability: bool) -> xr.Dataset:
     if isinstance(tail, Tail):
         estimate = np.array(tail.probability(requested[0]))
         # The sample's own steps pass a chance that was asked for only closely.
-        estimate = np.minimum(estimate * (chance / estimate[0] if chance else 1), 1)
+        if chance:
+            estimate *= chance / estimate[0]
+        estimate = estimate.clip(max=1)
         comment = "or more" if tail.sign > 0 else "or less"
         variables |= _curve(tail)
     else:

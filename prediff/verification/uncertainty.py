@@ -41,7 +41,8 @@ class Ranks:
         ranks = histogram.shape[-1]
         low, high = (ends[:, None] for ends in _interval_ranks(ranks - 1))
         rank = np.arange(ranks)
-        inside = np.clip(np.minimum(high, rank + 1) - np.maximum(low, rank), 0, 1)
+        starts, ends = np.maximum(low, rank), np.minimum(high, rank + 1)
+        inside = (ends - starts).clip(0, 1)
         coverage = histogram @ inside.T
         return {"rank_histogram": histogram, "coverage": coverage, "coverage_90": coverage[..., -1]}
 

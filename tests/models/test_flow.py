@@ -26,6 +26,7 @@ from prediff.models.flow.model import FlowModel
 from prediff.models.flow.scores import pair_crps
 from prediff.models.flow.trends import trend_fields
 from prediff.nn.unet import Level
+from prediff.scenarios.members import Members
 from prediff.training.batches import on_device
 from prediff_autoencoder import render
 
@@ -162,6 +163,22 @@ def test_skipping_dry_patches_changes_nothing(monkeypatch):
     monkeypatch.setattr(painter, "_may_be_wet", lambda bound: bound > -np.inf)
     np.testing.assert_allclose(exact_model.forecast(radar, 2)["precip_intensity"], some, atol=0.07)
     assert painted < 0.8 * (sum(counts) - painted)
+
+
+def test_a_member_is_painted_alike_in_parts_and_with_a_true_gradient(exact_model, monkeypatch):
+    radar = prediff.simulate_storm(2, shape=(64, 96), frames=4, step_minutes=20, wet_share=0.8)
+    inputs, leads = exact_model.prepare(radar, 1, 60, 0)
+    model = Members(exact_model, inputs, Box.of((64, 96)), leads, 0).function()
+    white = model.white([0])
+    whole = model.rain([0], white)
+    monkeypatch.setattr(painter, "CACHED_PATCHES", 5)
+    torch.testing.assert_close(model.rain([0], white), whole, atol=0.07, rtol=0)
+
+    value, gradient = model.gradients([torch.mean], [0], white)
+    step = 0.1 * gradient[0] / gradient.norm()
+    less, more = (model.values([torch.mean], [0], white + way).item() for way in (-step, step))
+    assert value.item() == pytest.approx(whole.mean().item(), rel=0.01)
+    assert (more - less) / 0.2 == pytest.approx(gradient.norm().item(), rel=0.05)
 
 
 @given(st.integers(1, 15), st.floats(2, 20))

@@ -72,7 +72,8 @@ class SevirArchive:
         if self._reduces(codes.shape):
             rows, columns = (size // 3 for size in codes.shape[:2])
             bands = codes[: 3 * rows, : 3 * columns].reshape(rows, 3, columns, 3, -1).max(axis=1)
-            codes = np.maximum(np.maximum(bands[:, :, 0], bands[:, :, 1]), bands[:, :, 2])[..., ::2]
+            codes = np.maximum(bands[:, :, 0], bands[:, :, 1])
+            codes = np.maximum(codes, bands[:, :, 2])[..., ::2]
         return np.moveaxis(codes, -1, 0)
 
     def runs(self) -> list[Run]:

@@ -26,8 +26,8 @@ def regrid(
 def _overlap(target: np.ndarray, source: np.ndarray) -> np.ndarray:
     """The share (target, source) of each target cell that each source cell covers."""
     to, of = _edges(target)[:, None], _edges(source)
-    shared = np.minimum(to[1:], of[1:]) - np.maximum(to[:-1], of[:-1])
-    return (shared.clip(0) / np.diff(to, axis=0)).astype(np.float32)
+    starts, ends = np.maximum(to[:-1], of[:-1]), np.minimum(to[1:], of[1:])
+    return ((ends - starts).clip(0) / np.diff(to, axis=0)).astype(np.float32)
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:

@@ -187,7 +187,7 @@ def _with_own_coordinates(
     best, least = stated, TOLERANCE_PIXELS * stated.pixel_km * 1000 / metres
     # Not every projection takes a scale factor.
     for scale in (1, np.ptp(stated.x.values) * metres / np.ptp(fitted.x.values)):
-        x_0, y_0 = np.multiply(stated.centre, metres) - np.multiply(fitted.centre, scale)
+        x_0, y_0 = (stated.centre[axis] * metres - fitted.centre[axis] * scale for axis in (0, 1))
         crs = projections.parse_crs(f"{proj} +k_0={scale:.9f} +x_0={x_0:.1f} +y_0={y_0:.1f}")
         crs = projections.in_unit(crs, metres)
         x, y = projections.projector(crs)(lon, lat)

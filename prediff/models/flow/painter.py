@@ -1,6 +1,7 @@
 """Paints a deformation model's members straight on the radar grid, where there is rain."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -62,9 +63,11 @@ class Painter:
             at_once = CACHED_PATCHES if block.device.type == "cpu" else len(lead)
             each = _cut_patches(moved, lead, row, column), lines, lead
             parts = zip(*(whole.split(at_once) for whole in each), strict=True)
-            painted = ((at, self._patches(pixels, texture, own, at, n)) for own, at, n in parts)
+            painted: Iterable[tuple[Tensor, Tensor]] = (
+                (at, self._patches(pixels, texture, own, at, leads)) for own, at, leads in parts
+            )
             if moved.requires_grad:  # The gradient of each copy would cost a whole member.
-                painted = iter([(lines, torch.cat([patches for _, patches in painted]))])
+                painted = [(lines, torch.cat([patches for _, patches in painted]))]
             for at, patches in painted:
                 rain.index_copy_(0, at.flatten(), patches.view(-1, SIDE))
         return rain.view(block.leads, height, width)

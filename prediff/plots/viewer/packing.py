@@ -42,7 +42,8 @@ class Code:
 
     def to_json(self) -> dict[str, Any]:
         """The edges, and the value that stands for each code."""
-        middles = np.sqrt(self.edges * [*self.edges[1:], self.edges[-1]])
+        tops = np.append(self.edges[1:], self.edges[-1])
+        middles = (self.edges * tops) ** 0.5
         return {"edges": self.edges.tolist(), "values": [0, *middles.round(4).tolist()]}
 
 
