@@ -9,6 +9,7 @@ import xarray as xr
 
 import prediff
 from prediff.evaluation.api import evaluate
+from prediff.experiments.nbody import model as nbody
 
 DEVICE = "sim:1"
 DATA = (
@@ -118,8 +119,10 @@ def test_each_recipe_trains_and_forecasts(name, archive, tmp_path, storm):
     assert np.isfinite(model.forecast(storm[:, :32, :32], 2, lead=10)["precip_intensity"]).all()
 
 
-def test_the_n_body_model_trains_and_is_guided(tmp_path):
-    steps = [f"{stage}.steps=1" for stage in ("encoder", "denoiser", "detector")]
+def test_the_n_body_model_trains_and_is_guided(tmp_path, monkeypatch):
+    monkeypatch.setattr(nbody, "SAMPLER", nbody.SAMPLER.with_steps(3))
+    stages = ("encoder", "denoiser", "detector")
+    steps = [f"{stage}={{steps: 1, batch_frames: 64}}" for stage in stages]
     config = prediff.load_config("nbody", [*steps, "data={pool_windows: 1, validation_batches: 1}"])
     prediff.train(config, "shapes", tmp_path / "model", device=DEVICE)
     options = {"protocol": "nbody", "members": 1, "limit": 1, "device": DEVICE}
