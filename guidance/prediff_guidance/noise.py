@@ -66,17 +66,19 @@ class OneStep:
             parts.append(_numbers(_measured(measures, self.rain(numbers[batch], noise))))
         return np.concatenate(parts)
 
-    @torch.enable_grad()
     def gradients(
         self, measures: Sequence[Measure], numbers: Sequence[int], white: Tensor
     ) -> tuple[np.ndarray, Tensor]:
         """Those values, and their gradients (member, measure, value) by the white noise."""
-        values, gradients = [], []
-        for batch in self.batches(len(numbers)):
+
+        @torch.enable_grad()
+        def run(batch: slice) -> tuple[np.ndarray, Tensor]:
+            """A function of its own, so that one batch's graph is freed before the next is made."""
             noise = white[batch].detach().requires_grad_()
             measured = _measured(measures, self.rain(numbers[batch], noise))
-            values.append(_numbers(measured))
-            gradients.append(torch.stack([gradient(each, noise) for each in measured], dim=1))
+            return _numbers(measured), torch.stack([gradient(each, noise) for each in measured], 1)
+
+        values, gradients = zip(*map(run, self.batches(len(numbers))), strict=True)
         return np.concatenate(values), torch.cat(gradients)
 
     def first_gradients(
