@@ -74,35 +74,39 @@ class Committee(Forecaster):
     def sample(
         self, inputs: NowcastInput, box: Box, members: int, leads: int, seed: int
     ) -> Iterator[np.ndarray]:
-        count = len(self.networks)
-        turns = [
-            network.sample_numbered(
-                _trimmed(inputs, network), box, range(first, members, count), leads, seed
-            )
-            for first, network in enumerate(self.networks)
-        ]
-        for made in range(0, members, count):
-            yield from self._one_each(turns[: members - made])
+        return self._in_turn(self._turns(inputs, box, members, leads, seed), members)
 
     def variance_split(
         self, inputs: NowcastInput, members: int, leads: int, seed: int
     ) -> Callable[[Box], VarianceSplit] | None:
-        rounds = range(count_rounds(members, len(self.networks)))
-
-        def between(box: Box) -> np.ndarray:
-            # A network with a posterior keeps to one draw, whose variance is then epistemic too.
-            turns = [
-                n.sample_numbered(_trimmed(inputs, n), box, rounds, leads, seed, [k] * len(rounds))
-                for k, n in enumerate(self.networks)
-            ]
-            return between_networks(list(self._one_each(turns)) for _ in rounds)
+        rounds = 0 if self.most_members else count_rounds(members, len(self.networks))
 
         def split(box: Box) -> VarianceSplit:
-            return VarianceSplit(
-                len(self.networks), None if self.most_members else partial(between, box)
+            turns = self._turns(inputs, box, members, leads, seed, rounds)
+            between = partial(
+                between_networks, (list(self._one_each(turns)) for _ in range(rounds))
             )
+            made = self._in_turn(turns, members)
+            return VarianceSplit(len(turns), between if rounds else None, made)
 
         return split if members > 1 else None
+
+    def _turns(
+        self, inputs: NowcastInput, box: Box, members: int, leads: int, seed: int, rounds: int = 0
+    ) -> list[Iterator[np.ndarray]]:
+        """Each network's share of the members, and then its member of each round."""
+        turns = []
+        for first, network in enumerate(self.networks):
+            own = range(first, members, len(self.networks))
+            # In the rounds, a network with a posterior keeps to one draw, which is epistemic too.
+            numbers, drawn = [*own, *range(rounds)], [*own, *[first] * rounds]
+            given = _trimmed(inputs, network), box, numbers, leads, seed, drawn
+            turns.append(network.sample_numbered(*given))
+        return turns
+
+    def _in_turn(self, turns: Sequence[Iterator[np.ndarray]], members: int) -> Iterator[np.ndarray]:
+        for made in range(0, members, len(turns)):
+            yield from self._one_each(turns[: members - made])
 
     def _one_each(self, turns: Sequence[Iterator[np.ndarray]]) -> Iterator[np.ndarray]:
         """The next member of each network, on threads if all of them allow it."""

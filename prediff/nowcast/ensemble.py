@@ -49,7 +49,8 @@ def ensemble_stream(
         thresholds: The rates in mm/h that get probabilities.
         attrs: More global attributes.
         footer: Gives the variables that are known only after the last member.
-        variance: For a forecaster with maps of variance, what splits the variance in a box.
+        variance: For a forecaster with maps of variance, what makes the members of a box in
+            place of `fields`, and splits their variance.
     """
     levels, grid = checked_levels(thresholds, "thresholds"), inputs.grid
     flip, inflow = (..., *grid.north_up), Inflow(inputs, leads)
@@ -57,7 +58,8 @@ def ensemble_stream(
     def images(box: Box) -> Iterator[tuple[ImageVariable, tuple[int, ...], np.ndarray]]:
         tally = _Tally(inputs.coverage[box.region], leads, levels, members)
         split = variance(box) if variance else None
-        for member, field in zip(range(members), fields(box), strict=True):
+        made = split.members if split else fields(box)
+        for member, field in zip(range(members), made, strict=True):
             packed = [tally.add(lead, field[lead]) for lead in range(leads)]
             for lead, image in enumerate(packed):
                 yield RATES, (member, lead), image

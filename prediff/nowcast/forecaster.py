@@ -67,7 +67,7 @@ class Forecaster(ABC):
     def variance_split(
         self, inputs: NowcastInput, members: int, leads: int, seed: int
     ) -> Callable[[Box], VarianceSplit] | None:
-        """For a forecaster with maps of variance, what splits the variance in each tile."""
+        """For a forecaster with maps of variance, what makes each tile's members and maps."""
         return None
 
     def forecast(

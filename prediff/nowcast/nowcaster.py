@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import product, repeat
+from itertools import batched, islice, product, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -210,17 +210,19 @@ class Nowcaster(Forecaster):
         self, inputs: NowcastInput, members: int, leads: int, seed: int
     ) -> Callable[[Box], VarianceSplit] | None:
         networks = self.model.networks
-
-        def between(box: Box) -> np.ndarray:
-            count = min(networks, DRAWS)
-            pairs = product(range(count_rounds(members, count)), range(count))
-            numbers, drawn = zip(*pairs, strict=True)
-            made = self.sample_numbered(inputs, box, numbers, leads, seed, drawn, self.batch_map)
-            return between_networks(zip(*[made] * count, strict=True))
-
         if not networks or members < 2:
             return None
-        return lambda box: VarianceSplit(networks, partial(between, box))
+        count = min(networks, DRAWS)
+        rounds = range(count_rounds(members, count) if networks > 1 else 0)
+        pairs = [*enumerate(range(members)), *product(rounds, range(count))]
+        numbers, drawn = zip(*pairs, strict=True)
+
+        def split(box: Box) -> VarianceSplit:
+            made = self.sample_numbered(inputs, box, numbers, leads, seed, drawn, self.batch_map)
+            between = partial(between_networks, batched(made, count, strict=True))
+            return VarianceSplit(networks, between, islice(made, members))
+
+        return split
 
     def rollout(self, inputs: NowcastInput, box: Box, leads: int, seed: int) -> Rollout:
         """What makes this model's members in a box of the north-up grid."""

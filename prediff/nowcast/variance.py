@@ -39,18 +39,29 @@ def between_networks(rounds: Iterable[Sequence[np.ndarray]]) -> np.ndarray:
     for count, members in enumerate(rounds, 1):  # noqa: B007
         departures = np.stack(members)
         departures -= departures.mean(0)
-        total, squares = total + departures, squares + np.square(departures).sum(0)
-    return (np.square(total).sum(0) - squares) / (count * (count - 1) * (len(total) - 1))
+        total += departures
+        squares += np.einsum("n...,n...->...", departures, departures)
+    return (np.einsum("n...,n...->...", total, total) - squares) / (
+        count * (count - 1) * (len(total) - 1)
+    )
 
 
 class VarianceSplit:
-    """Tallies members that `networks` made in turn. `between` is None if each makes just one.
+    """Tallies members that `networks` made in turn. A single network has no epistemic part.
 
-    A single network has no epistemic part.
+    Args:
+        networks: How many there are.
+        between: Gives `between_networks` once the members are made; None if each makes just one.
+        members: The members (lead, y, x), which share their conditions with those of `between`.
     """
 
-    def __init__(self, networks: int, between: Callable[[], np.ndarray] | None) -> None:
-        self._networks, self._between, self._count = networks, between, 0
+    def __init__(
+        self,
+        networks: int,
+        between: Callable[[], np.ndarray] | None,
+        members: Iterable[np.ndarray] = (),
+    ) -> None:
+        self._networks, self._between, self.members, self._count = networks, between, members, 0
         self.variables = [ALEATORIC, EPISTEMIC] if networks > 1 else [ALEATORIC]
         self._mean: Any = 0
         self._squares: Any = 0
@@ -58,8 +69,8 @@ class VarianceSplit:
     def add(self, rates: np.ndarray) -> None:
         self._count += 1
         departure = rates - self._mean
-        self._mean = self._mean + departure / self._count
-        self._squares = self._squares + departure * (rates - self._mean)
+        self._squares += np.square(departure) * (1 - 1 / self._count)
+        self._mean += departure / self._count
 
     def images(self) -> Iterator[tuple[ImageVariable, np.ndarray]]:
         count, total = self._count, self._squares / (self._count - 1)
