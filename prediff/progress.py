@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function to call with the share of the work that is done."""
+    """Yield a function to call with the share of the work that is done. Until then it pulses."""
     if not sys.stderr.isatty():
         yield lambda done: None
         return
@@ -15,5 +15,5 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(label, total=1)
-        yield lambda done: bar.update(task, completed=done)
+        task = bar.add_task(label, total=None)
+        yield lambda done: bar.update(task, completed=done, total=1)

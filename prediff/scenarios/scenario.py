@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from prediff.errors import InputError, UnmetRequest
+from prediff.progress import progress_bar
 from prediff.scenarios.members import Members
 from prediff.scenarios.methods import Method, Transition, fixed_scale, guide_hours
 from prediff.scenarios.rarity import Rarity
@@ -105,7 +106,8 @@ class Scenario:
         if not self.source.one_step:
             return "it needs a one-step sampler"
         level = self.goals[0].level
-        tail = self._tail or self._rarities[0].tail(level)
+        with progress_bar("estimating the probability"):
+            tail = self._tail or self._rarities[0].tail(level)
         if not tail.probability(level).value:
             return "it is too small to estimate, as none of the members that were tried came as far"
         return tail
@@ -116,7 +118,8 @@ class Scenario:
         if asked.chance is not None:
             if not self.source.one_step:
                 raise InputError(f"{asked}: a chance can only be found with a one-step sampler")
-            self._tail = self._rarities[index].events.tail(chance=asked.chance)
+            with progress_bar("finding the level of that chance"):
+                self._tail = self._rarities[index].events.tail(chance=asked.chance)
             return self._tail.level(asked.chance)
         if asked.sigma is None:
             return next(x for x in (asked.target, asked.at_least, asked.at_most) if x is not None)
