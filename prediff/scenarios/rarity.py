@@ -7,6 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 import numpy as np
 
 from prediff.errors import UnmetRequest
+from prediff.progress import progress_bar
 from prediff.scenarios.requests import Request
 from prediff_guidance import RareEvents, Tail
 from prediff_guidance.constraint import LEAST_CHANCE
@@ -30,6 +31,7 @@ class Rarity:
     events: RareEvents
     reference: np.ndarray
 
+    @progress_bar("estimating the probability")
     def tail(self, level: float) -> Tail:
         """A weighted sample for the probability of being at least as extreme as `level`."""
         events = self._towards(level)

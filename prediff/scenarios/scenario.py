@@ -106,8 +106,7 @@ class Scenario:
         if not self.source.one_step:
             return "it needs a one-step sampler"
         level = self.goals[0].level
-        with progress_bar("estimating the probability"):
-            tail = self._tail or self._rarities[0].tail(level)
+        tail = self._tail or self._rarities[0].tail(level)
         if not tail.probability(level).value:
             return "it is too small to estimate, as none of the members that were tried came as far"
         return tail

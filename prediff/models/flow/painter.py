@@ -1,7 +1,6 @@
 """Paints a deformation model's members straight on the radar grid, where there is rain."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -55,21 +54,21 @@ class Painter:
         moved = sample(fields, origins.movedim(-1, 1).contiguous())
         wet = _may_be_wet(F.max_pool2d(moved[:, -1].detach(), BORDERED_CELLS, PATCH_CELLS))
         lead, row, column = wet.nonzero().T
-        rain = fields.new_zeros(block.leads * height * width // SIDE, SIDE)
+        if not len(lead):
+            return fields.new_zeros(block.leads, height, width)
         # Copying a patch's lines whole is several times faster than indexing its pixels.
         lines = (lead * height + row * SIDE)[:, None] + torch.arange(SIDE, device=block.device)
         lines = lines * (width // SIDE) + column[:, None]
-        if len(lead):
-            at_once = CACHED_PATCHES if block.device.type == "cpu" else len(lead)
-            each = _cut_patches(moved, lead, row, column), lines, lead
-            parts = zip(*(whole.split(at_once) for whole in each), strict=True)
-            painted: Iterable[tuple[Tensor, Tensor]] = (
-                (at, self._patches(pixels, texture, own, at, leads)) for own, at, leads in parts
-            )
-            if moved.requires_grad:  # The gradient of each copy would cost a whole member.
-                painted = [(lines, torch.cat([patches for _, patches in painted]))]
-            for at, patches in painted:
-                rain.index_copy_(0, at.flatten(), patches.view(-1, SIDE))
+        at_once = CACHED_PATCHES if block.device.type == "cpu" else len(lead)
+        patches = _cut_patches(moved, lead, row, column)
+        parts = zip(*(each.split(at_once) for each in (patches, lines, lead)), strict=True)
+        painted = (self._patches(pixels, texture, *part).view(-1, SIDE) for part in parts)
+        rain = fields.new_zeros(block.leads * height * width // SIDE, SIDE)
+        if moved.requires_grad:  # The gradient of each copy would cost a whole member.
+            rain.index_copy_(0, lines.flatten(), torch.cat(list(painted)))
+        else:
+            for at, part in zip(lines.split(at_once), painted, strict=True):
+                rain.index_copy_(0, at.flatten(), part)
         return rain.view(block.leads, height, width)
 
     def _patches(
